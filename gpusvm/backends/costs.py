@@ -65,7 +65,7 @@ class Costs:
     stack_values: int  # Gram block entries of the problems that are stacked in one array
     wave_variables: int  # variables of the problems that advance together
     full_speed_rows: int  # a dense product of fewer rows costs much more for each value
-    few_rows: int  # up to this many are predicted with the support vectors as the columns
+    few_rows: int  # × a value's nanoseconds: so many are predicted with the vectors as columns
 
 
 # Measured on one core of an AMD EPYC with AVX2, over the rows of benchmarks/workloads.py.
@@ -101,7 +101,7 @@ CPU = Costs(
     stack_values=1 << 20,
     wave_variables=1 << 17,  # so that one wave's memory is reused by the next
     full_speed_rows=512,
-    few_rows=16,
+    few_rows=24,
 )
 # Likewise with AVX-512, but for the grid, which is taken to gain as the strips do.
 WIDE_CPU = replace(CPU, dense=Rate(0.6, 0.01), strips=Rate(0.15, 0.0135), grid=Rate(0.15, 0.015))

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from gpusvm.backends.blas import allowed_threads, limit_is_per_thread, one_blas_thread, usable_cores
 
-_START_NANOSECONDS = 1.5e5  # of work, below which a thread is not worth waking
+_START_NANOSECONDS, _WAKE_NANOSECONDS = 5e5, 1.5e5  # of work, that repay a new or an idle thread
 
 _running: set[Threads] = set()
 
@@ -53,7 +53,8 @@ class Threads:
 
     def worth(self, nanoseconds: float) -> int:
         """How many threads would repay their start, on work that takes one thread this long."""
-        return max(1, int(min(self.idle, nanoseconds / _START_NANOSECONDS)))
+        start = _WAKE_NANOSECONDS if self._pool else _START_NANOSECONDS
+        return max(1, int(min(self.idle, nanoseconds / start)))
 
     def check(self) -> None:
         """Long tasks call this, so that an error or Ctrl-C in another thread ends them."""

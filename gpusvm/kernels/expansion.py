@@ -39,21 +39,26 @@ class Expansion:
     ) -> list[Any]:
         """finish(f, points) for one panel of X[rows] after another. f is targets × rows."""
         evaluator, backend = self.evaluator, self.evaluator.backend
-        few = min(backend.costs.few_rows, backend.costs.tile_values // self.targets)
-        if len(rows) > few or evaluator.kernel.is_given:
+        if len(rows) > backend.costs.few_rows * evaluator.cost or evaluator.kernel.is_given:
             return self._by_panels(X, rows, threads, finish)
+
         # The sources are the wide side of the tile, and are laid out once for all such calls.
-        points = evaluator.embed(X, rows, threads)
-        tile = evaluator.tile(points, backend.asarray(np.arange(len(rows))), self._columns)
-        values = backend.zeros((self.targets, len(rows)))
-        backend.add_rows(values, 0, tile.mT, backend.upload(self.terms))
-        return [finish(values, points)]
+        def evaluate(panel: slice) -> Any:
+            points, count = evaluator.embed(X, rows[panel], threads), panel.stop - panel.start
+            tile = evaluator.tile(points, backend.asarray(np.arange(count)), columns)
+            values = backend.zeros((self.targets, count))
+            backend.add_rows(values, 0, tile.mT, backend.upload(self.terms))
+            return finish(values, points)
+
+        columns, workers = self._columns, self._workers(rows, threads)
+        most = 4 * backend.costs.tile_values // max(self.targets, self.count)
+        return backend.map(threads, evaluate, spans(len(rows), min(most, -(-len(rows) // workers))))
 
     def _by_panels(
         self, X: Any, rows: NDArray, threads: Threads, finish: Callable[[Array, Points], Any]
     ) -> list[Any]:
         evaluator, backend = self.evaluator, self.evaluator.backend
-        workers = backend.workers(threads, self.count * len(rows) * evaluator.cost)
+        workers = self._workers(rows, threads)
         # Few or cheap values make wider panels, to outweigh the cost of a task.
         cheapness = (
             20 * backend.costs.tile / (self.count * backend.costs.panel_width * evaluator.cost)
@@ -78,6 +83,10 @@ class Expansion:
             return finish(values, points)
 
         return backend.map(threads, evaluate, panels)
+
+    def _workers(self, rows: NDArray, threads: Threads) -> int:
+        nanoseconds = self.count * len(rows) * self.evaluator.cost
+        return self.evaluator.backend.workers(threads, nanoseconds)
 
     @cached_property
     def _columns(self) -> Columns:

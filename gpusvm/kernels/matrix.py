@@ -1,6 +1,7 @@
 """The kernel matrix of a training set, as an operator. It is never stored unless it is small."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpusvm.kernels.expansion import Expansion
 from gpusvm.kernels.formulas import Kernel
 from gpusvm.kernels.precision import evaluators_for, is_small, magnitudes_of
 from gpusvm.kernels.stats import DataStats, RowStats, data_stats
+from gpusvm.kernels.strips.grid import Grid, quickest_grid
 
 _SYMMETRY_SAMPLE = 128
 _ASYMMETRY = 1e-4  # allowed, relative to the largest value: float32 rounding is well below it
@@ -132,9 +134,13 @@ class Samples:
     def evaluators(
         self, kernel: Kernel, rows: RowStats, precision: str, many_rows: bool = False
     ) -> list[KernelEvaluator]:
-        return evaluators_for(
-            kernel, self.X, self.stats, rows.magnitudes, precision, self.backend, many_rows
-        )
+        data = self.X, self.stats, rows.magnitudes
+        return evaluators_for(kernel, *data, precision, self.backend, many_rows, lambda: self._grid)
+
+    @cached_property
+    def _grid(self) -> Grid | None:
+        assert self.stats is not None
+        return quickest_grid(self.X, self.stats, self.backend.costs, self.threads)
 
     def row_stats(self, kernel: Kernel, order: NDArray) -> RowStats:
         if self.stats is None:

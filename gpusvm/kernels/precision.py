@@ -1,5 +1,6 @@
 """The ways to evaluate a kernel on some data, from the fastest to the most exact."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpusvm.kernels.products import DenseEvaluator, LinearEvaluator, ProductEval
 from gpusvm.kernels.sparse import SparseEvaluator
 from gpusvm.kernels.stats import DataStats
 from gpusvm.kernels.strips.evaluator import GridEvaluator, StripEvaluator
+from gpusvm.kernels.strips.grid import Grid
 
 _USEFUL_ERROR = 1e-4  # an evaluator that may be worse than this is not worth starting in
 _EXACT_ERROR = 1e-12  # small jobs have time for an evaluator as good as this
@@ -49,6 +51,7 @@ def evaluators_for(
     precision: str,
     backend: Backend,
     many_rows: bool = False,
+    find_grid: Callable[[], Grid | None] = lambda: None,
 ) -> list[KernelEvaluator]:
     """Work starts in the first. Each is checked against the next, and gives way to it.
 
@@ -74,9 +77,11 @@ def evaluators_for(
     if formula.measure != "l1" and not formula.frequency:
         product = _quickest_product(kernel, stats, small and not many_rows, too_wide, backend.costs)
         evaluators = [product(kernel, backend, dtype, stats) for dtype in dtypes]
-        if fast and stats.grid and kernel.name in ("rbf", "poly"):
-            served = dtypes if stats.grid.serves_float64 else dtypes[:1]
-            evaluators[:0] = [GridEvaluator(kernel, backend, dtype, stats) for dtype in served]
+        if fast and kernel.name in ("rbf", "poly") and (grid := find_grid()):
+            served = dtypes if grid.serves_float64 else dtypes[:1]
+            evaluators[:0] = [
+                GridEvaluator(kernel, backend, dtype, stats, grid) for dtype in served
+            ]
         dtypes = ["float64"]
     if formula.measure != "dot" and too_wide:
         evaluators.append(SparseDirectEvaluator(kernel, backend, "float64", stats))

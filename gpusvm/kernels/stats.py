@@ -1,6 +1,6 @@
 """One pass over the data, for all that the choice of gamma and of precision depends on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +8,10 @@ import scipy.sparse as sp
 
 from gpusvm.backends.base import Backend, Moments, NDArray, Sparse
 from gpusvm.backends.compressed import Compressed
-from gpusvm.backends.costs import Costs
 from gpusvm.backends.threads import Threads, spans
-from gpusvm.kernels.strips.grid import Grid
 
 _SAMPLE_ROWS = 63
 _FEW_FEATURES = 32
-_EXACT_WORTH = 1.2  # times the cost of floats, since exact products spare the check
-_GRID_WORK = 1e7  # nanoseconds for all kernel values, below which a grid is not looked for
 _STRIP_GROWTH = 64  # strips of more values a non-zero than this are mostly empty
 _DIRECTION = np.sin(np.arange(1.0, 1025) ** 2)  # along which distinct rows seldom coincide
 
@@ -41,7 +37,6 @@ class DataStats:
     variance: float  # of all entries
     nonzeros: float  # in a typical row, about the centre
     features: int
-    grid: Grid | None = None  # that all the rows lie on, if products are quickest there
 
     @property
     def is_very_sparse(self) -> bool:
@@ -69,21 +64,7 @@ def data_stats(X: Any, centred: bool, backend: Backend, threads: Threads) -> Dat
         sample = backend.take_rows(X, backend.asarray(sample_rows(X.shape[0])))
         median = dense_median(backend.to_host(sample))
         moments = dense_pass(X, median, centred, backend, threads)
-    stats = summarise(median, centred, moments)
-    return replace(stats, grid=_grid_of(X, stats, backend.costs, threads))
-
-
-def _grid_of(X: Any, stats: DataStats, costs: Costs, threads: Threads) -> Grid | None:
-    count = X.shape[0]
-    floats = _EXACT_WORTH * min(costs.dense.at(stats.features), costs.strips.at(stats.nonzeros))
-    at_best = costs.grid.at(stats.nonzeros / 2)
-    if not at_best < floats or count * count * floats < _GRID_WORK or stats.is_very_sparse:
-        return None
-    sample = X[sample_rows(count)]
-    grid = Grid.of_sample(sample.toarray() if sp.issparse(X) else sample, stats.centre)
-    if grid and costs.grid.at(min(grid.pairs, stats.nonzeros)) < floats:
-        return grid if grid.holds(X, np.arange(count), threads).all() else None
-    return None
+    return summarise(median, centred, moments)
 
 
 def summarise(median: NDArray, centred: bool, moments: Moments) -> DataStats:

@@ -98,14 +98,16 @@ class Predictor:
         if evaluator is self.evaluators[-1]:
             return True
         if evaluator not in self._typical_bounds:
-            stats = self.row_stats
-            bound = ErrorBound.of(evaluator, stats, self.weights.power(2).dot)
-            if evaluator.needs_confirming and self.tolerance < np.inf:
-                bound = self._confirmed(evaluator, bound, threads)
-            self.bounds[evaluator] = bound
-            typical = np.median(stats.norms, keepdims=True)
-            self._typical_bounds[evaluator] = _bound(bound, evaluator, typical, 0).max()
+            self._find_bounds(evaluator, threads)
         return signs or self._typical_bounds[evaluator] <= self.tolerance
+
+    def _find_bounds(self, evaluator: KernelEvaluator, threads: Threads) -> None:
+        bound = ErrorBound.of(evaluator, self.row_stats, self.weights.power(2).dot)
+        if evaluator.needs_confirming and self.tolerance < np.inf:
+            bound = self._confirmed(evaluator, bound, threads)
+        self.bounds[evaluator] = bound
+        typical = np.median(self.row_stats.norms, keepdims=True)
+        self._typical_bounds[evaluator] = _bound(bound, evaluator, typical, 0).max()
 
     def _conclude(
         self, evaluator: KernelEvaluator, finish: Finish, signs: bool, sums: Array, points: Points

@@ -19,8 +19,8 @@ from gpusvm.kernels.error_bound import (
     typical_bound,
 )
 from gpusvm.kernels.evaluator import KernelEvaluator
+from gpusvm.kernels.gaussian_bound import gaussian_bound
 from gpusvm.kernels.matrix import KernelMatrix, distinct
-from gpusvm.kernels.overlap import closer_bound
 from gpusvm.kernels.products import DenseEvaluator
 from gpusvm.solver.gradient import effect_of
 from gpusvm.solver.kkt import Violation
@@ -132,7 +132,7 @@ class Check:
             own = layout.variables_of(np.array([problem]))
             moved = own[squares[own] != 0]
             sources, rows = layout.row_of[moved], layout.row_of[own]
-            closer = closer_bound(
+            closer = gaussian_bound(
                 self.matrix, evaluator, sources, squares[moved], rows, values[own]
             )
             bound[own] = np.fmin(bound[own], closer)

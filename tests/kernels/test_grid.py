@@ -35,7 +35,7 @@ FORMS = {
 
 @pytest.fixture(autouse=True)
 def _at_any_size(monkeypatch):
-    monkeypatch.setattr("gpusvm.kernels.stats._GRID_WORK", 0)
+    monkeypatch.setattr("gpusvm.kernels.strips.grid._GRID_WORK", 0)
 
 
 def pixels(rows=ROWS, features=231, seed=0):

@@ -11,6 +11,7 @@ from gpusvm.kernels.evaluator import Columns, Points
 from gpusvm.kernels.formulas import Kernel
 from gpusvm.kernels.products import ProductEvaluator
 from gpusvm.kernels.stats import DataStats
+from gpusvm.kernels.strips.grid import Grid
 from gpusvm.kernels.strips.loops import Operand, strip_blocks, strip_product, strip_tile, strips_of
 
 _FUSED_ROWS = 512  # in a tile that is never held
@@ -80,18 +81,19 @@ class GridEvaluator(StripEvaluator):
 
     needs_confirming = False
 
-    def __init__(self, kernel: Kernel, backend: Backend, dtype: str, stats: DataStats) -> None:
+    def __init__(
+        self, kernel: Kernel, backend: Backend, dtype: str, stats: DataStats, grid: Grid
+    ) -> None:
         super().__init__(kernel, backend, dtype, stats)
-        assert stats.grid is not None
-        self.grid, pairs = stats.grid, min(stats.grid.pairs, stats.nonzeros)
-        self.cost = self.cost_at(backend.costs.grid, 0) + backend.costs.grid.per_feature * pairs
-        self.origin_length = float(np.linalg.norm(self.grid.origin)) * self.grid.unit
+        self.grid, rate = grid, backend.costs.grid
+        self.cost = self.cost_at(rate, 0) + rate.per_feature * grid.pairs
+        self.centre_length = float(np.linalg.norm(self.grid.centre_units)) * self.grid.unit
         self.factor = np.array([0.5 * (self.scale * self.grid.unit) ** 2], dtype)
 
     def relative_error(self, norms: NDArray) -> NDArray:
         """The profile rounds, and a row may have been moved onto the grid, all in one direction."""
-        reach = self.kernel.scale * (np.sqrt(norms) + self.origin_length) / 2
-        return self.epsilon + self.grid.slack * (reach if self.distance else np.ones_like(norms))
+        reach = self.kernel.scale * (np.sqrt(norms) + self.centre_length) / 2
+        return self.epsilon + self.grid.rounding * (reach if self.distance else np.ones_like(norms))
 
     def error_growth(self, nonzeros: NDArray) -> NDArray:
         return super().error_growth(np.zeros(len(nonzeros)))  # as if no sum rounded

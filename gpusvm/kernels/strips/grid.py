@@ -8,22 +8,26 @@ from numpy import uintp
 
 from gpusvm.backends.base import NDArray
 from gpusvm.backends.compressed import Compressed
+from gpusvm.backends.costs import Costs
 from gpusvm.backends.jit import compiled, reordering
 from gpusvm.backends.threads import Threads, spans
+from gpusvm.kernels.stats import DataStats, sample_rows
 
 _MOST_UNITS = 2**14 - 1  # in an entry, so that twice as many fit an int16
 _MOST_SQUARED = 2**29 - 1  # units in a row's squared norm, so that any squared distance fits int32
-_SLACKS = 2.0**-44, 2.0**-23  # for data that was rounded to float64, and to float32
+_ROUNDINGS = 2.0**-44, 2.0**-23  # for data that was rounded to float64, and to float32
 _VALUES_A_TASK = 1 << 18
+_EXACT_WORTH = 1.2  # times the cost of floats, since exact products spare the check
+_GRID_WORK = 1e7  # nanoseconds for all kernel values, below which a grid is not looked for
 
 
 class Grid(NamedTuple):
-    """x = centre + unit * q, for a whole number q, to within slack * unit * (|q| + origin)."""
+    """x = centre + unit * (q ± rounding * (|q| + centre_units)), for a whole number q."""
 
     centre: NDArray
     unit: float
-    origin: NDArray  # |centre| in units, but within the data's span, so an offset excuses nothing
-    slack: float
+    centre_units: NDArray  # within the data's span, so that an offset excuses nothing
+    rounding: float
     pairs: float  # of neighbouring features in a typical row, that are not both at the centre
 
     @classmethod
@@ -38,16 +42,16 @@ class Grid(NamedTuple):
         multiples = np.rint(levels / steps.min())
         unit = float(levels @ multiples / (multiples @ multiples))
         pairs = np.logical_or.reduceat(shifted != 0, np.arange(0, len(centre), 2), axis=1)
-        origin = np.minimum(np.abs(centre), levels[-1]) / unit
-        for slack in _SLACKS:
-            grid = cls(centre, unit, origin, slack, pairs.sum() / len(sample))
+        centre_units = np.minimum(np.abs(centre), levels[-1]) / unit
+        for rounding in _ROUNDINGS:
+            grid = cls(centre, unit, centre_units, rounding, pairs.sum() / len(sample))
             if grid.holds(sample, np.arange(len(sample)), Threads(1)).all():
                 return grid
         return None
 
     @property
     def serves_float64(self) -> bool:
-        return self.slack == _SLACKS[0]
+        return self.rounding == _ROUNDINGS[0]
 
     def holds(self, X: Any, rows: NDArray, threads: Threads) -> NDArray:
         """Which of these rows lie on it, within the range of its whole numbers."""
@@ -70,6 +74,21 @@ class Grid(NamedTuple):
         return Compressed(counts.cumsum(), indices, data, width), squares
 
 
+def quickest_grid(X: Any, stats: DataStats, costs: Costs, threads: Threads) -> Grid | None:
+    """The grid that all the rows lie on, if products are quickest there."""
+    count = X.shape[0]
+    floats = _EXACT_WORTH * min(costs.dense.at(stats.features), costs.strips.at(stats.nonzeros))
+    at_best = costs.grid.at(stats.nonzeros / 2)
+    if not at_best < floats or count * count * floats < _GRID_WORK or stats.is_very_sparse:
+        return None
+    sample = X[sample_rows(count)]
+    if grid := Grid.of_sample(sample.toarray() if sp.issparse(X) else sample, stats.centre):
+        grid = grid._replace(pairs=min(grid.pairs, stats.nonzeros))
+        if costs.grid.at(grid.pairs) < floats and grid.holds(X, np.arange(count), threads).all():
+            return grid
+    return None
+
+
 def _tasks(X: Any, rows: NDArray) -> list[slice]:
     return spans(len(rows), _VALUES_A_TASK // X.shape[1])
 
@@ -80,12 +99,12 @@ def _dense(X: Any, rows: NDArray) -> tuple[NDArray, NDArray]:
 
 @reordering
 def _test(held: NDArray, X: NDArray, rows: NDArray, grid: Grid) -> None:
-    centre, origin, inverse = grid.centre, grid.origin, 1 / grid.unit
+    centre, centre_units, inverse = grid.centre, grid.centre_units, 1 / grid.unit
     for i in range(len(rows)):
         row, square, misses = X[rows[i]], 0.0, 0
         for k in range(len(row)):
             units = (row[k] - centre[k]) * inverse
-            is_whole = abs(units - np.rint(units)) <= grid.slack * (abs(units) + origin[k])
+            is_whole = abs(units - np.rint(units)) <= grid.rounding * (abs(units) + centre_units[k])
             misses += not (is_whole & (abs(units) <= _MOST_UNITS))
             square += np.rint(units) * np.rint(units)
         held[i] = misses == 0 and square <= _MOST_SQUARED

@@ -9,8 +9,8 @@ from gpusvm.backends import choose_backend
 from gpusvm.backends.base import Terms
 from gpusvm.backends.threads import Threads
 from gpusvm.kernels.formulas import Kernel
+from gpusvm.kernels.gaussian_bound import gaussian_bound, squared_sums
 from gpusvm.kernels.matrix import Samples
-from gpusvm.kernels.overlap import closer_bound, squared_sums
 from gpusvm.kernels.products import DenseEvaluator
 from gpusvm.solver.check import Check
 from tests.estimators.support import assert_optimal
@@ -51,7 +51,7 @@ def test_it_bounds_the_squares_and_the_rounding(name, gamma, backend):
     if (name, gamma) == ("sphere", 1):
         assert sums.max() < beta @ beta / 10
     found = matrix.product(evaluator, Terms(0 * sources, sources, beta), 1, rows)[0]
-    bound = closer_bound(matrix, evaluator, sources, beta**2, rows, found)
+    bound = gaussian_bound(matrix, evaluator, sources, beta**2, rows, found)
     assert (abs(found - gram @ beta) <= rounding * bound).all()
 
 

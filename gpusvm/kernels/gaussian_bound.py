@@ -19,7 +19,7 @@ from gpusvm.kernels.products import DenseEvaluator
 _FARTHEST = 16  # 2m, beyond which the bound gains nothing and its terms may underflow
 
 
-def closer_bound(
+def gaussian_bound(
     matrix: KernelMatrix,
     evaluator: DenseEvaluator,
     sources: NDArray,
