@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn import datasets
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import StandardScaler
 lazy import rdata
 
-from benchmarks.synthetic import checkerboard, distorted_digits, friedman, gaussians
+from benchmarks.synthetic import checkerboard, distorted_digits, friedman, gaussians, noisy_plane
 from benchmarks.workloads import scale_gamma
 lazy from gpusvm.io import read_dataset
 
@@ -24,10 +25,14 @@ DRAWN: dict[str, Callable[[int], tuple[Any, Any]]] = {
     "gaussians-50": partial(gaussians, features=50, classes=3),
     "gaussians-100": partial(gaussians, features=100),
     "friedman": friedman,
+    "gaussians-50-2": partial(gaussians, features=50),
+    "plane-50": partial(noisy_plane, features=50),
+    "plane-200": partial(noisy_plane, features=200),
 }
 BITMAPS = "textbook/digits-1-and-9.zip"
 FASHION = "/usr/share/datasets/fashion-mnist"  # from Debian's dataset-fashion-mnist
 MLBENCH = Path("/usr/lib/R/site-library/mlbench/data")  # from Debian's r-cran-mlbench
+WORDNET = Path("/usr/share/wordnet")  # from Debian's wordnet-base
 TABLES = {"satellite": "Satellite", "shuttle": "Shuttle"}  # there, and first in UCI's repository
 # The training file, then the test file if there is one.
 FILES = {
@@ -105,6 +110,8 @@ def load(name: str, rows: int | None, steps: str, folder: Path | None) -> Data:
 def _source(name: str, folder: Path | None) -> Data:
     if name in BUNDLED:
         parts = [getattr(datasets, f"load_{name}")(return_X_y=True)]
+    elif name == "wordnet":
+        parts = [_glosses()]
     elif name in TABLES:
         parts = [_table(TABLES[name])]
     else:
@@ -122,6 +129,19 @@ def _table(name: str) -> tuple[Any, Any]:
         raise UnavailableError(f"{path} is not installed")
     table = rdata.read_rda(path, default_encoding="ascii")[name]
     return np.array(table.iloc[:, :-1], float, order="C"), table.iloc[:, -1].cat.codes.to_numpy()
+
+
+def _glosses() -> tuple[Any, Any]:
+    """Tf-idf of WordNet's definitions, shuffled. A label is one of its 45 lexicographer files."""
+    if not WORDNET.exists():
+        raise UnavailableError(f"{WORDNET} is not installed")
+    lines = [
+        line for path in sorted(WORDNET.glob("data.*")) for line in path.read_text().split("\n")
+    ]
+    entries = [line for line in lines if line[:1].isdigit()]
+    X = TfidfVectorizer().fit_transform(entry.partition("|")[2] for entry in entries)
+    order = np.random.default_rng(0).permutation(len(entries))
+    return sparse.csr_array(X)[order], np.array([int(entry.split()[1]) for entry in entries])[order]
 
 
 def _read(name: str, folder: Path) -> list[tuple[Any, Any]]:
@@ -171,6 +191,8 @@ STEPS: dict[str, Callable[[Data], Data]] = {
     "unit-targets": lambda data: data.map_y(lambda y: (y - data.y.mean()) / data.y.std()),
     "even-odd": lambda data: data.map_y(lambda y: y % 2),
     "tops": _tops,
+    "nouns": lambda data: data.map_y(lambda y: (y >= 3) & (y <= 28)),
+    "numeric": lambda data: data.map_y(lambda y: y.astype(float)),
     "alternate": lambda data: data.map_y(lambda y: np.unique(data.y).searchsorted(y) % 2),
     "one-class-against-all": lambda data: data.map_y(lambda y: (y == data.y.min()).astype(int)),
     "sorted": lambda data: data.train_on(np.argsort(data.y, kind="stable")),

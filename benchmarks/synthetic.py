@@ -37,6 +37,13 @@ def friedman(rows: int) -> tuple[Any, Any]:
     return make_friedman1(rows, noise=0.1, random_state=0)
 
 
+def noisy_plane(rows: int, features: int) -> tuple[Any, Any]:
+    """A linear function of the rows of `gaussians`, whose features are correlated, with noise."""
+    rng, (X, _) = np.random.default_rng(0), gaussians(rows, features)
+    y = X @ rng.normal(size=features)
+    return X, y / y.std() + 0.3 * rng.normal(size=rows)
+
+
 def _random_warp(rng: np.random.Generator) -> Any:
     """Where each pixel is read from: a shift of up to two pixels, and a smooth bend of about ½."""
     bend = gaussian_filter(rng.normal(size=(2, SIDE, SIDE)), sigma=(0, 4, 4))

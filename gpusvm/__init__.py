@@ -6,6 +6,7 @@ from typing import Any
 # Lazy, so that `gpusvm --help` does not wait for scikit-learn and Numba.
 lazy from gpusvm.backends import BackendFallbackWarning
 lazy from gpusvm.estimators.classifiers import SVC, NuSVC
+lazy from gpusvm.estimators.linear import LinearSVC, LinearSVR
 lazy from gpusvm.estimators.one_class import OneClassSVM
 lazy from gpusvm.estimators.regressors import SVR, NuSVR
 lazy from gpusvm.estimators.scaling import RangeScaler as RangeScaler  # its name in a pickle
@@ -19,6 +20,8 @@ __all__ = [
     "SVR",
     "SVRCV",
     "BackendFallbackWarning",
+    "LinearSVC",
+    "LinearSVR",
     "NuSVC",
     "NuSVR",
     "OneClassSVM",

@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted
 
 from gpusvm.estimators.inputs import to_host
+from gpusvm.estimators.linear import LinearModel
 
 try:
     from matplotlib import pyplot as plt
@@ -70,7 +71,10 @@ def decision_boundary(model: Any, X: Any, y: Any = None, *, ax: Axes | None = No
         return rows
 
     ax = ax or plt.subplots(layout="constrained")[1]
-    is_support = _is_support(svm, features(points))
+    if isinstance(svm, LinearModel):  # it keeps none
+        is_support = np.zeros(len(points), bool)
+    else:
+        is_support = _is_support(svm, features(points))
     if is_regressor(svm):
         grid = _span(points[:, 0])
         errors = np.abs(np.ravel(y) - svm.predict(features(points)))
@@ -180,9 +184,9 @@ def _unwrap(model: Any) -> tuple[Any, list[Any]]:
 
 
 def _check_drawable(svm: Any, points: Any, y: Any) -> None:
-    if not hasattr(svm, "support_"):
-        raise ValueError(f"decision_boundary draws kernel SVMs, not {type(svm).__name__}.")
-    if svm.kernel == "precomputed":
+    if not (hasattr(svm, "support_") or isinstance(svm, LinearModel)):
+        raise ValueError(f"decision_boundary draws SVMs, not {type(svm).__name__}.")
+    if getattr(svm, "kernel", None) == "precomputed":
         raise ValueError("A precomputed kernel has no values between rows: use a callable kernel.")
     wanted, words = (1, "one feature") if is_regressor(svm) else (2, "two features")
     if points.shape[1] != wanted:

@@ -4,15 +4,11 @@ python -m pytest -p tests.sklearn_suite_plugin \
     --pyargs sklearn.svm.tests.test_svm sklearn.svm.tests.test_sparse
 """
 
-import re
-
 import sklearn.svm
 
 import gpusvm
 
-ESTIMATORS = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
-# These never touch a kernel estimator, so a pass would prove nothing.
-LIBLINEAR = re.compile(r"linearsv|liblinear|linear_svm|lsvc|crammer_singer|dual_auto")
+ESTIMATORS = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR")
 PRIVATE = {
     "test_libsvm_iris",  # mostly sklearn.svm._libsvm
     "test_tweak_params",  # assigns _dual_coef_
@@ -29,6 +25,6 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    dropped = [i for i in items if i.originalname in PRIVATE or LIBLINEAR.search(i.originalname)]
+    dropped = [i for i in items if i.originalname in PRIVATE]
     items[:] = [item for item in items if item not in dropped]
     config.hook.pytest_deselected(items=dropped)

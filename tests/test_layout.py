@@ -36,6 +36,10 @@ def test_imports_point_down_and_keep_to_their_side(file):
         if parts[0] == "gpusvm" and parts[1:] and parts[1] in LAYERS:
             assert LAYERS.index(parts[1]) <= LAYERS.index(layer), name
         if name.startswith(("gpusvm.backends.cpu", "gpusvm.backends.cuda")):
-            assert layer == "backends" or Path(file).parent.name in ("strips", "device"), name
+            assert layer == "backends" or Path(file).parent.name in (
+                "strips",
+                "device",
+                "linear",
+            ), name
         if name.startswith(("numba.core", "numba.extending")):
             assert Path(file).name == "jit.py", name

@@ -77,6 +77,32 @@ def _compiled_bits_of(value: Any) -> Any:
 numba.extending.overload(bits_of, {"_nrt": False, "forceinline": True})(_compiled_bits_of)
 
 
+def aligned_zeros(count: int, boundary: int) -> NDArray:
+    raw = np.zeros(count + boundary // 8)
+    return raw[-raw.ctypes.data % boundary // 8 :][:count]
+
+
+def prefetch(array: NDArray) -> None:
+    """Have the start of an array on its way from memory. Python has no use for this."""
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        start = context.make_array(array)(context, builder, arguments[0]).data
+        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
+        builder.call(function, [builder.bitcast(start, byte), word(0), word(3), word(1)])
+
+    return numba.types.void(array), generate
+
+
+numba.extending.overload(prefetch, {"_nrt": False, "forceinline": True}, strict=False)(
+    lambda array: lambda array: _prefetch(array)
+)
+
+
 class Vector(numba.types.Type):
     """The type of some floats that a loop holds in vector registers."""
 

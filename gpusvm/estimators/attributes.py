@@ -42,7 +42,7 @@ class Attributes:
     @property
     def support_vectors_(self) -> Any:
         machine = self._fitted()
-        return np.empty((0, 0)) if machine.kernel.is_given else _as_returned(machine.vectors)
+        return np.empty((0, 0)) if machine.kernel.is_given else as_returned(machine.vectors)
 
     @property
     def n_support_(self) -> NDArray:
@@ -53,7 +53,7 @@ class Attributes:
         machine = self._fitted()
         coefficients = self._sign * self._dual_coefficients(machine)
         sparse = sp.issparse(machine.vectors) and not machine.kernel.is_given
-        return _as_returned(sp.csr_array(coefficients)) if sparse else coefficients
+        return as_returned(sp.csr_array(coefficients)) if sparse else coefficients
 
     def _dual_coefficients(self, machine: Machine) -> NDArray:
         return np.asarray(machine.weights.toarray())
@@ -66,12 +66,12 @@ class Attributes:
     def coef_(self) -> Any:
         if self._fitted().kernel.name != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
-        normals = _as_returned(self._sign * self._machine.normals)
+        normals = as_returned(self._sign * self._machine.normals)
         (normals.data if sp.issparse(normals) else normals).flags.writeable = False
         return normals
 
 
-def _as_returned(array: Any) -> Any:
+def as_returned(array: Any) -> Any:
     """Sparse results are matrices or arrays, as scikit-learn is configured."""
     if sp.issparse(array) and get_config().get("sparse_interface", "spmatrix") == "spmatrix":
         return sp.csr_matrix(array)

@@ -13,6 +13,7 @@ from gpusvm.estimators.records import EXTRAS
 from gpusvm.estimators.report import Report, check_convergence
 from gpusvm.kernels.matrix import KernelMatrix
 from gpusvm.model.multiclass import Splits
+from gpusvm.solver.linear.batches import LinearSolver
 from gpusvm.solver.solve import Solver
 from gpusvm.training.fit import Calibration, Outcome, WarmStart, train
 from gpusvm.training.formulations import Formulation
@@ -68,8 +69,8 @@ class KernelEstimator(Options, Prediction, ABC):
             if self.warm_start:
                 self._warm = outcome.warm_start(job.rows, len(job.sample_weight), formulation.C)
             self.report_ = Report(
-                backend=job.samples.backend_name,
-                precision=solver.evaluator.dtype,
+                backend="numpy" if solver.left_the_backend else job.samples.backend_name,
+                precision=solver.precision,
                 converged=bool(outcome.converged.all()),
                 kkt_gap=float(outcome.gap.max()),
                 dual_objective=float(outcome.objective.sum()),
@@ -80,7 +81,9 @@ class KernelEstimator(Options, Prediction, ABC):
         return self
 
     def _solver(self, job: Job, matrix: KernelMatrix) -> Solver:
-        return Solver(matrix, job.settings, may_escalate=self.precision != "float32")
+        through_w = (self.kernel, self.solver) == ("linear", "block") and not job.settings.row_store
+        kind = LinearSolver if through_w else Solver
+        return kind(matrix, job.settings, may_escalate=self.precision != "float32")
 
     def _warm_start_for(self, job: Job, splits: Splits) -> WarmStart | None:
         """Any start leads to the optimum, but one from other data is slower than none."""

@@ -5,15 +5,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state, compute_class_weight
+from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from gpusvm.backends.base import NDArray
 from gpusvm.backends.memory import available_host_bytes
 from gpusvm.estimators import docstrings as docs
 from gpusvm.estimators.base import KernelEstimator
-from gpusvm.estimators.filters import one_at_a_time
-from gpusvm.estimators.inputs import NO_WEIGHT, checked_targets, like
+from gpusvm.estimators.inputs import NO_WEIGHT, checked_targets, class_weights, like
 from gpusvm.estimators.job import Job
 from gpusvm.estimators.lazy import lazy_on_dask
 from gpusvm.estimators.parameters import ClassifierOptions, has_probabilities
@@ -108,7 +107,7 @@ class Classifier(ClassifierOptions, KernelEstimator):
             raise ValueError(
                 f"multiclass={self.multiclass!r} has no pairs for decision_function_shape='ovo'."
             )
-        self.class_weight_ = self._class_weights(y, self.classes_)
+        self.class_weight_ = class_weights(self.class_weight, y, self.classes_)
         rows = Rows.of(weight * self.class_weight_[labels], labels, count, None)
         self._present = rows.edges[1:] > rows.edges[:-1]
         if not self._present.any():
@@ -119,21 +118,6 @@ class Classifier(ClassifierOptions, KernelEstimator):
                 "class."
             )
         return rows
-
-    def _class_weights(self, y: NDArray, classes: NDArray) -> NDArray:
-        if self.class_weight is None:
-            return np.ones(len(classes))
-        if isinstance(self.class_weight, dict) and self.class_weight.keys() <= set(
-            classes.tolist()
-        ):
-            # scikit-learn would read a label such as "1" as a number.
-            weights = np.array([self.class_weight.get(c, 1) for c in classes.tolist()], float)
-        else:
-            with one_at_a_time():
-                weights = compute_class_weight(self.class_weight, classes=classes, y=y)
-        if not np.isfinite(weights).all():
-            raise ValueError("class_weight contains NaN or infinity.")
-        return np.asarray(weights)
 
     def _learn_splits(self, rows: Rows, matrix: KernelMatrix) -> Splits:
         count = len(self.classes_)

@@ -84,6 +84,31 @@ groups : array-like of shape (n_samples,)
     The group of each sample, for a `cv` that keeps groups together.
 """
 
+# For LinearSVC and LinearSVR. Those above serve for any that are not here.
+LINEAR_PARAMETERS = """
+C : float
+    The price of a unit of loss.
+penalty : {"l2", "l1"}
+    The norm of the weights. "l1" is passed to scikit-learn.
+loss : str
+    "squared_hinge" or "hinge" for classes. "epsilon_insensitive" or "squared_epsilon_insensitive"
+    for regression.
+multi_class : {"ovr", "crammer_singer"}
+    A problem for each class, or one for them all, which is passed to scikit-learn.
+fit_intercept : bool
+    Whether each function has a constant term.
+intercept_scaling : float
+    The intercept is the weight of a constant feature of this size: the larger, the less penalised.
+dual : "auto" or bool
+    Only for what is passed to scikit-learn. Otherwise the method follows from the data.
+tol : float
+    Training stops when the duality gap is within this share of the objective.
+max_iter : int
+    Stop each problem after this many passes over X, with a ConvergenceWarning.
+random_state : int or RandomState
+    Seeds the order of the rows in coordinate descent. None is a fixed order.
+"""
+
 _RESULTS = """
 self : estimator
     This estimator, fitted.
@@ -95,6 +120,8 @@ values : ndarray of shape (n_samples,)
     The value for each sample.
 scores : ndarray of shape (n_samples,), (n_samples, n_classes) or (n_samples, n_pairs)
     As `decision_function_shape` says. With two classes, one score, positive for the second.
+class_scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
+    With two classes, one score, positive for the second.
 probabilities : ndarray of shape (n_samples, n_classes)
     A column for each of `classes_`.
 score : float
@@ -149,6 +176,17 @@ probB_ : ndarray of shape (n_problems,)
     B in those sigmoids.
 """
 
+LINEAR = """
+coef_ : ndarray of shape (n_problems, n_features), or (n_features,) for regression
+    The weights of the features. Two classes make one problem.
+intercept_ : ndarray of shape (n_problems,)
+    The constant of each function. It is 0.0 without `fit_intercept`.
+n_iter_ : int
+    The most passes over X that any problem took.
+report_ : LinearReport
+    The fit's `backend`, `solver`, `converged`, `duality_gap`, `objective` and `seconds`.
+"""
+
 ONE_CLASS = """
 offset_ : ndarray of shape (1,)
     `score_samples` less `decision_function`.
@@ -179,7 +217,7 @@ maximum_ : ndarray of shape (n_features,)
 """
 
 
-def public[F: Callable[..., Any]](*attributes: str) -> Callable[[F], F]:
+def public[F: Callable[..., Any]](*attributes: str, parameters: str = "") -> Callable[[F], F]:
     """Document a class's parameters and `attributes`, and give it its public name in pickles."""
 
     def decorate(kind: Any) -> Any:
@@ -188,7 +226,7 @@ def public[F: Callable[..., Any]](*attributes: str) -> Callable[[F], F]:
         kind._doc_link_module = "gpusvm"
         kind._doc_link_template = "https://scikit-learn.org/stable/modules/svm.html"
         entries = "".join(text.lstrip() for text in (*attributes, _FEATURES))
-        return _extended(kind, f"Attributes\n----------\n{entries}")
+        return _extended(kind, f"Attributes\n----------\n{entries}", parameters)
 
     return decorate
 
@@ -198,12 +236,12 @@ def returns[F: Callable[..., Any]](result: str) -> Callable[[F], F]:
     return lambda method: _extended(method, f"Returns\n-------\n{_entries(_RESULTS)[result]}")
 
 
-def _extended[F: Callable[..., Any]](target: F, last_section: str) -> F:
+def _extended[F: Callable[..., Any]](target: F, last_section: str, own: str = "") -> F:
     if target.__doc__ is None:  # under python -OO
         return target
     parameters = inspect.signature(target).parameters
     text = f"{inspect.cleandoc(target.__doc__)}\n\nParameters\n----------\n"
-    for name, entry in _entries(_PARAMETERS).items():
+    for name, entry in (_entries(own) | _entries(_PARAMETERS) | _entries(own)).items():
         if name not in parameters:
             continue
         if (default := parameters[name].default) is not inspect.Parameter.empty:

@@ -4,14 +4,17 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from gpusvm.estimators.attributes import as_returned
 from gpusvm.estimators.classifiers import SVC, Classifier, NuSVC
+from gpusvm.estimators.linear import LinearSVC, LinearSVR
 from gpusvm.estimators.one_class import OneClassSVM
-from gpusvm.estimators.records import EXTRAS, Classes, Record, Scaled, Search, Svm
+from gpusvm.estimators.records import EXTRAS, Classes, Linear, Record, Scaled, Search, Svm
 from gpusvm.estimators.regressors import SVR, NuSVR
-from gpusvm.estimators.report import Report
+from gpusvm.estimators.report import LinearReport, Report
 from gpusvm.estimators.scaling import RangeScaler
 from gpusvm.estimators.search import SVCCV, SVRCV
 from gpusvm.kernels.formulas import Kernel
@@ -21,6 +24,7 @@ from gpusvm.model.reordered import ReorderedPairs
 from gpusvm.training.fit import WarmStart
 
 _SVMS = {kind.__name__: kind for kind in (SVC, NuSVC, SVR, NuSVR, OneClassSVM)}
+_LINEAR = {kind.__name__: kind for kind in (LinearSVC, LinearSVR)}
 _SEARCHES = {kind.__name__: kind for kind in (SVCCV, SVRCV)}
 _STRATEGIES = {OneVsOne: "ovo", ReorderedPairs: "ovo", OneVsRest: "ovr", Tree: "tree"}
 # The attributes that a pickle holds as a record. Any other is the user's, or has a public name.
@@ -53,6 +57,8 @@ def from_record(record: Record) -> Any:
     """A fitted estimator, which shares the record's arrays."""
     if isinstance(record, Svm):
         return _svm(record)
+    if isinstance(record, Linear):
+        return _linear(record)
     if isinstance(record, Search):
         return _search(record)
     if not isinstance(record, Scaled):
@@ -82,14 +88,16 @@ def restore_state(svm: Any) -> None:
         svm._warm = WarmStart(**warm)
 
 
-def _estimator_record(model: Any) -> Svm | Search:
+def _estimator_record(model: Any) -> Svm | Linear | Search:
     if type(model) in _SVMS.values():
         return _svm_record(model)
+    if type(model) in _LINEAR.values():
+        return _linear_record(model)
     if type(model) not in _SEARCHES.values():
         kind = type(model)
         raise TypeError(
-            f"Expected gpusvm's {', '.join(_SVMS | _SEARCHES)}, alone or in a Pipeline after a "
-            f"RangeScaler. Got {kind.__module__}.{kind.__name__}."
+            f"Expected gpusvm's {', '.join(_SVMS | _LINEAR | _SEARCHES)}, alone or in a Pipeline "
+            f"after a RangeScaler. Got {kind.__module__}.{kind.__name__}."
         )
     return Search(
         **_common(model),
@@ -157,6 +165,7 @@ def _svm_fields(model: Any) -> dict[str, Any]:
         "zero_sum": machine.balanced,
         "precision": machine.precision,
         "tolerance": machine.tolerance,
+        "planes": machine.planes,
         "iterations": model.n_iter_,
         "converged": model.fit_status_ == 0,
         "report": asdict(model.report_) if hasattr(model, "report_") else None,
@@ -187,6 +196,7 @@ def _restore_fields(model: Any, fields: dict[str, Any]) -> None:
         balanced=fields["zero_sum"],
         precision=fields["precision"],
         tolerance=fields["tolerance"],
+        planes=fields.get("planes"),
     )
     if fields["report"] is not None:
         model.report_ = Report(**fields["report"])
@@ -222,6 +232,42 @@ def _strategy(classes: dict[str, Any]) -> Strategy:
     if classes["vote_order"] is None:
         return OneVsOne(count)
     return ReorderedPairs(count, classes["vote_order"])
+
+
+def _linear_record(model: Any) -> Linear:
+    common = _common(model)
+    if "coef_" in vars(model):
+        columns, coef = None, model.coef_
+        coefficients = sp.csr_array(coef) if sp.issparse(coef) else np.atleast_2d(coef)
+    else:
+        columns, coefficients = model._narrow[0], model._narrow[1].T
+    intercepts = np.full(coefficients.shape[0], model.intercept_, float)
+    return Linear(
+        **common,
+        coefficients=coefficients,
+        columns=columns,
+        intercepts=intercepts if np.ndim(model.intercept_) or intercepts.any() else None,
+        labels=getattr(model, "classes_", None),
+        iterations=model.n_iter_,
+        report=asdict(model.report_) if hasattr(model, "report_") else None,
+    )
+
+
+def _linear(record: Linear) -> Any:
+    model, coefficients = _bare(_LINEAR[record.estimator], record), record.coefficients
+    if sp.issparse(coefficients):
+        model.coef_ = as_returned(coefficients)
+    elif record.columns is None:
+        model.coef_ = model._shaped(np.ascontiguousarray(coefficients.T))
+    else:
+        model._narrow = record.columns, np.ascontiguousarray(coefficients.T)
+    model.intercept_ = 0.0 if record.intercepts is None else record.intercepts
+    model.n_iter_ = record.iterations
+    if record.labels is not None:
+        model.classes_ = record.labels
+    if record.report is not None:
+        model.report_ = LinearReport(**record.report)
+    return model
 
 
 def _search(record: Search) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils import assert_all_finite, check_array, column_or_1d, compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 lazy import cupy
@@ -196,6 +196,20 @@ def checked_weights(sample_weight: Any, rows: int) -> NDArray:
     if not (weight > 0).any():
         raise ValueError(NO_WEIGHT)
     return np.maximum(weight, np.zeros(rows))
+
+
+def class_weights(class_weight: Any, y: NDArray, classes: NDArray) -> NDArray:
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, dict) and class_weight.keys() <= set(classes.tolist()):
+        # scikit-learn would read a label such as "1" as a number.
+        weights = np.array([class_weight.get(c, 1) for c in classes.tolist()], float)
+    else:
+        with one_at_a_time():
+            weights = compute_class_weight(class_weight, classes=classes, y=y)
+    if not np.isfinite(weights).all():
+        raise ValueError("class_weight contains NaN or infinity.")
+    return np.asarray(weights)
 
 
 NO_WEIGHT = (

@@ -1,5 +1,6 @@
 """From the arguments of `fit` to a checked training set on its backend."""
 
+import math
 import time
 import warnings
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from gpusvm import backends
 from gpusvm.backends.base import NDArray
@@ -43,21 +45,31 @@ class Job(NamedTuple):
 
 
 @contextmanager
+def fitting(estimator: Any) -> Iterator[tuple[Threads, ProgressBar]]:
+    """If the fit fails, the estimator is left as it was."""
+    check_parameters(estimator)
+    before = dict(vars(estimator))
+    try:
+        with (
+            plain_numbers(estimator),
+            Threads(estimator.n_jobs) as threads,
+            ProgressBar(bool(estimator.verbose), estimator.tol) as progress,
+            np.errstate(all="ignore"),
+        ):
+            yield threads, progress
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
+@contextmanager
 def open_job(
     svm: KernelEstimator, X: Any, y: Any, sample_weight: Any, fits: float = 1
 ) -> Iterator[Job]:
-    """For as much work as so many `fits`. If it fails, the estimator is left as it was."""
-    check_parameters(svm)
-    before = dict(vars(svm))
+    """For as much work as so many `fits`."""
     backend = backends.NUMPY
     try:
-        with (
-            plain_numbers(svm),
-            Threads(svm.n_jobs) as threads,
-            ProgressBar(bool(svm.verbose), svm.tol) as progress,
-            np.errstate(all="ignore"),
-            ExitStack() as held,
-        ):
+        with fitting(svm) as (threads, progress), ExitStack() as held:
             settings = _settings(svm, progress)
             X = checked_samples(svm, X, svm.kernel, reset=True, threads=threads)
             count = sample_count(X)
@@ -83,9 +95,6 @@ def open_job(
                     samples = Samples.of(X, kernel, zero_sum, backend, threads)
             kernel = replace(kernel, gamma=_resolved_gamma(svm.gamma, kernel, samples))
             yield Job(X, rows, weight, samples, kernel, settings)
-    except BaseException:
-        svm.__dict__ = before
-        raise
     finally:
         samples = None  # type: ignore[assignment]  # it holds X on the device
         backend.release()
@@ -107,6 +116,10 @@ def _resolved_gamma(gamma: str | float, kernel: Kernel, samples: Samples) -> flo
     stats = samples.stats
     if stats is None:
         return 0.0
+    if samples.used:  # the columns that were left out are zeros, and count too
+        shape, data = (len(stats.norms), samples.used.width), sp.csr_array(samples.X).data
+        variance = data @ data / math.prod(shape) - (data.sum() / math.prod(shape)) ** 2
+        stats = replace(stats, features=shape[1], variance=variance)
     if gamma != "scale":
         return 1 / stats.features if gamma == "auto" else float(gamma)
     if stats.variance < _TINY and stats.nonzeros and stats.norms.max() < _TINY * stats.features:

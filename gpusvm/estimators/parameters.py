@@ -48,8 +48,22 @@ class Options(Versioned):
         return tags
 
 
+class ScoredClassifier(ClassifierMixin):
+    @docs.returns("score")
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`. Any argument may be on a GPU."""
+        return scored(accuracy_score, y, self.predict(X), sample_weight)
+
+
+class ScoredRegressor(RegressorMixin):
+    @docs.returns("score")
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of `predict`. Any argument may be on a GPU."""
+        return scored(r2_score, y, self.predict(X), sample_weight)
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class ClassifierOptions(ClassifierMixin, Options):
+class ClassifierOptions(ScoredClassifier, Options):
     probability: bool | str = False
     class_weight: dict[Any, float] | str | None = None
     decision_function_shape: str = "ovr"
@@ -57,17 +71,9 @@ class ClassifierOptions(ClassifierMixin, Options):
     random_state: Any = None
     multiclass: str = "ovo"
 
-    @docs.returns("score")
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of `predict`. Any argument may be on a GPU."""
-        return scored(accuracy_score, y, self.predict(X), sample_weight)
 
-
-class RegressorOptions(RegressorMixin, Options):
-    @docs.returns("score")
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The R² of `predict`. Any argument may be on a GPU."""
-        return scored(r2_score, y, self.predict(X), sample_weight)
+class RegressorOptions(ScoredRegressor, Options):
+    pass
 
 
 def has_probabilities(estimator: ClassifierOptions) -> bool:
@@ -80,7 +86,7 @@ def _number(allowed: Callable[[Any], bool], words: str, kind: type = Real) -> Ru
     return lambda value: isinstance(value, kind) and allowed(value), words
 
 
-def _word(*words: str) -> Rule:
+def word(*words: str) -> Rule:
     return lambda value: isinstance(value, str) and value in words, ", ".join(map(repr, words))
 
 
@@ -98,39 +104,48 @@ RULES: dict[str, Rule] = {
     "C": _number(lambda x: x > 0, "a positive number"),
     "nu": _number(lambda x: 0 < x <= 1, "a number in the range (0, 1]"),
     "epsilon": _NON_NEGATIVE,
-    "kernel": _either(_word(*KERNEL_NAMES), (callable, "a function")),
+    "kernel": _either(word(*KERNEL_NAMES), (callable, "a function")),
     "degree": _COUNT,
-    "gamma": _either(_word("scale", "auto"), _NON_NEGATIVE),
+    "gamma": _either(word("scale", "auto"), _NON_NEGATIVE),
     "coef0": _number(math.isfinite, "a finite number"),
     "tol": _POSITIVE,
     "shrinking": _BOOLEAN,
-    "probability": _either(_BOOLEAN, _word("deprecated")),
-    "cache_size": _either(_word("auto"), _POSITIVE),
-    "class_weight": _either(_NONE, _word("balanced"), (lambda x: isinstance(x, dict), "a dict")),
+    "probability": _either(_BOOLEAN, word("deprecated")),
+    "cache_size": _either(word("auto"), _POSITIVE),
+    "class_weight": _either(_NONE, word("balanced"), (lambda x: isinstance(x, dict), "a dict")),
     "verbose": _either(_BOOLEAN, _COUNT),
     "max_iter": _number(lambda x: x >= -1, "-1, for no limit, or a whole number", Integral),
     "max_time": _either(_NONE, _number(lambda x: x > 0, "a positive number of seconds")),
-    "decision_function_shape": _word("ovr", "ovo"),
+    "decision_function_shape": word("ovr", "ovo"),
     "break_ties": _BOOLEAN,
     "random_state": _either(
         _NONE, _COUNT, (lambda x: isinstance(x, np.random.RandomState), "a RandomState")
     ),
-    "backend": _word("auto", "cupy", "numpy"),
-    "precision": _word("auto", "float32", "float64"),
+    "backend": word("auto", "cupy", "numpy"),
+    "precision": word("auto", "float32", "float64"),
     "n_jobs": _either(_NONE, _number(lambda x: x != 0, "a whole number other than zero", Integral)),
-    "solver": _word("block", "platt", "simplified"),
-    "multiclass": _word("ovo", "ovr", "tree"),
+    "solver": word("block", "platt", "simplified"),
+    "multiclass": word("ovo", "ovr", "tree"),
     "warm_start": _BOOLEAN,
     "refit": _BOOLEAN,
+}
+LINEAR_RULES = RULES | {
+    "C": _POSITIVE,
+    "max_iter": _COUNT,
+    "penalty": word("l1", "l2"),
+    "dual": _either(_BOOLEAN, word("auto")),
+    "multi_class": word("ovr", "crammer_singer"),
+    "fit_intercept": _BOOLEAN,
+    "intercept_scaling": _POSITIVE,
 }
 
 
 def check_parameters(estimator: Any) -> None:
-    kind = type(estimator)
+    kind, rules = type(estimator), getattr(estimator, "_rules", RULES)
     for name, value in vars(estimator).items():
-        if name in RULES and value is not getattr(kind, name, value) and not RULES[name][0](value):
+        if name in rules and value is not getattr(kind, name, value) and not rules[name][0](value):
             raise InvalidParameterError(
-                f"The {name!r} parameter of {kind.__name__} must be {RULES[name][1]}. "
+                f"The {name!r} parameter of {kind.__name__} must be {rules[name][1]}. "
                 f"Got {value!r} instead."
             )
 
@@ -139,7 +154,9 @@ def check_parameters(estimator: Any) -> None:
 def plain_numbers(estimator: Any) -> Iterator[None]:
     """Parameters are Python's numbers meanwhile: NumPy's would wrap or round in their own width."""
     state = vars(estimator)
-    given = {name: v for name, v in state.items() if isinstance(v, np.number) and name in RULES}
+    given = {
+        name: v for name, v in state.items() if isinstance(v, np.number) and name in LINEAR_RULES
+    }
     try:
         state |= {
             name: int(v) if isinstance(v, Integral) else float(v) for name, v in given.items()

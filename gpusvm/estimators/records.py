@@ -89,6 +89,7 @@ class Svm(Record):
     iterations: int | NDArray = 0
     converged: bool = True
     report: dict[str, Any] | None = None
+    planes: Sparse | None = None  # a linear kernel's normals, where coefficients cannot give them
     laplace_scale: float | None = None  # of a regression's noise
     density_marks: NDArray | None = None  # decision values where a one-class probability steps up
 
@@ -112,11 +113,41 @@ class Svm(Record):
             _require_array(self.vectors, "f", (count, self.n_features), "vectors")
         if self.classes:
             _require(self.classes.support_counts.sum() == count, "support_counts")
+        if self.planes is not None:
+            _require(self.kernel == "linear" and sp.issparse(self.planes), "planes")
+            _require_array(self.planes, "f", (functions, self.n_features), "planes")
         if self.laplace_scale is not None:
             _require(0 <= self.laplace_scale < np.inf, "laplace_scale")
         if self.density_marks is not None:
             _require_array(self.density_marks, "f", (DENSITY_MARKS,), "density_marks")
             _require((np.diff(self.density_marks) >= 0).all(), "density_marks")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear(Record):
+    """The functions coefficients @ x[columns] + intercepts, of LinearSVC or LinearSVR."""
+
+    coefficients: Any  # dense or CSR
+    columns: NDArray | None  # sorted; None for them all
+    intercepts: NDArray | None  # None without fit_intercept
+    labels: NDArray | None
+    iterations: int = 0
+    report: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require((self.labels is not None) == (self.estimator == "LinearSVC"), "labels")
+        count = 2 if self.labels is None else len(self.labels)
+        _require(count >= 2 and (self.labels is None or self.labels.ndim == 1), "labels")
+        functions, width = 1 if count == 2 else count, self.n_features
+        if self.columns is not None:
+            _require_array(self.columns, "i", (width := len(self.columns),), "columns")
+            _require(
+                (np.diff(self.columns, prepend=-1, append=self.n_features) > 0).all(), "columns"
+            )
+        _require_array(self.coefficients, "f", (functions, width), "coefficients")
+        if self.intercepts is not None:
+            _require_array(self.intercepts, "f", (functions,), "intercepts")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +166,7 @@ class Scaled(Record):
     minimum: NDArray
     maximum: NDArray
     step_names: list[str]
-    model: Svm | Search
+    model: Svm | Linear | Search
 
     def __post_init__(self) -> None:
         super().__post_init__()

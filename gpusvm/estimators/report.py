@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gpusvm.solver.settings import Settings
 from gpusvm.training.fit import Outcome
 from gpusvm.training.formulations import Formulation
+from gpusvm.training.linear import Planes
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,58 @@ class Report:
     dual_objective: float
     seconds: float
     stage_seconds: dict[str, float] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class LinearReport:
+    """How a fit went: the `report_` of LinearSVC or LinearSVR.
+
+    Attributes
+    ----------
+    backend : str
+        The one that ran, which is "numpy" after a fallback, and for sparse input.
+    solver : str
+        "gpusvm", or "scikit-learn" for the L1 penalty and for Crammer-Singer.
+    converged : bool
+        If so, each problem's duality gap is within `tol` of its objective.
+    duality_gap : float
+        The most that `objective` can be above the minimum. NaN from scikit-learn.
+    objective : float
+        The primal objective, summed over the problems. NaN from scikit-learn.
+    seconds : float
+        The time of the fit.
+    stage_seconds : dict
+        The time of each stage of the solver, summed over threads.
+    """
+
+    backend: str
+    solver: str
+    converged: bool
+    duality_gap: float
+    objective: float
+    seconds: float
+    stage_seconds: dict[str, float] = field(default_factory=dict, repr=False)
+
+
+def check_planes(planes: Planes, settings: Settings, tol: float) -> None:
+    if not np.isfinite(planes.objective).all():
+        raise ValueError("The objective overflows. Scale X and y, or lower C.")
+    if planes.converged.all():
+        return
+    gap = f"a duality gap of {(planes.duality_gap / planes.objective).max():.3g} of the objective"
+    if (planes.passes >= settings.max_steps)[~planes.converged].any():
+        message = (
+            f"The solver failed to converge: max_iter={settings.max_steps} left {gap}. Increase "
+            "the number of iterations."
+        )
+    elif settings.out_of_time:
+        message = f"Solver stopped at max_time with {gap}. Allow it more time."
+    else:
+        message = (
+            f"Rounding leaves {gap}, so tol={tol:g} is beyond the precision of this problem. "
+            "Raise tol, or scale X."
+        )
+    warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
 
 def check_convergence(

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from gpusvm.estimators.fitted_state import from_record, to_record
-from gpusvm.estimators.records import Classes, Record, Scaled, Search, Svm
+from gpusvm.estimators.records import Classes, Linear, Record, Scaled, Search, Svm
 from gpusvm.io.atomic import atomic_write
 from gpusvm.io.container import MAGIC, is_storable, read_container, write_container
 from gpusvm.io.contents import DataError
 
-_RECORDS = {"svm": Svm, "classes": Classes, "search": Search, "scaled": Scaled}
+_RECORDS = {"svm": Svm, "classes": Classes, "linear": Linear, "search": Search, "scaled": Scaled}
 # What a description that passes the checksum can cause, if another program wrote it wrongly.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from gpusvm.backends.base import Array, Backend, NDArray, Terms
 from gpusvm.backends.threads import Threads, spans
+from gpusvm.kernels.columns import UsedColumns
 from gpusvm.kernels.evaluator import KernelEvaluator, Points
 from gpusvm.kernels.expansion import Expansion
 from gpusvm.kernels.formulas import Kernel
@@ -100,11 +101,14 @@ class Samples:
     stats: DataStats | None  # None when the user gives the kernel's values
     backend: Backend
     threads: Threads
+    used: UsedColumns | None = None  # if X is only those columns of the data
 
     @classmethod
     def of(cls, X: Any, kernel: Kernel, zero_sum: bool, backend: Backend, threads: Threads) -> Self:
         if callable(kernel.name):
             return cls(X, None, backend, threads)
+        if kernel.name == "linear" and (used := UsedColumns.of(X)):
+            return replace(cls.of(used.narrow(X), kernel, zero_sum, backend, threads), used=used)
         if sp.issparse(X) and is_small(*X.shape):
             X = X.toarray()  # one path, so that small dense and sparse fits agree to the last bit
         if not sp.issparse(X):

@@ -16,7 +16,7 @@ class ProductEvaluator(KernelEvaluator):
     def __init__(self, kernel: Kernel, backend: Backend, dtype: str, stats: DataStats) -> None:
         super().__init__(kernel, backend, dtype)
         self.distance = kernel.formula.measure == "squared"
-        self.centre = stats.centre
+        self.stats, self.centre = stats, stats.centre
         self.scale = kernel.scale * (2**0.5 if self.distance else 1)
 
     def relative_error(self, norms: NDArray) -> NDArray:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sklearn.pipeline import Pipeline
 
 from gpusvm.estimators.fitted_state import from_record, to_record
+from gpusvm.estimators.linear import LinearModel
 from gpusvm.estimators.records import (
     CLASSIFIERS,
     DENSITY_MARKS,
@@ -25,6 +26,8 @@ from gpusvm.io.container import MAGIC
 from gpusvm.io.contents import MAX_BYTES, MAX_FEATURES, DataError, check_limit
 from gpusvm.libsvm.model_text import COLUMNS_MARK, MAX_INT, ModelText, model_lines
 from gpusvm.model.coefficient_table import from_table, to_table
+from gpusvm.model.multiclass import OneVsOne
+from gpusvm.model.planes import normals_of
 from gpusvm.model.reordered import pairs_in_order
 
 _TYPES = {
@@ -165,6 +168,7 @@ def indexed_vectors(svm: Svm, first_index: int) -> tuple[Any, int]:
 
 def in_label_order(svm: Svm, label_order: Any = None) -> Svm:
     """With its classes as listed, or else in the order in which they win tied votes."""
+    svm = _without_planes(svm)
     if not (classes := svm.classes):
         return svm
     if label_order is None:
@@ -174,10 +178,31 @@ def in_label_order(svm: Svm, label_order: Any = None) -> Svm:
     return _reordered(svm, classes, classes.labels.searchsorted(label_order))
 
 
+def _without_planes(svm: Svm) -> Svm:
+    """LIBSVM has only support vectors. So each function's normal becomes its one vector."""
+    count, classes = len(svm.intercepts), svm.classes
+    if svm.planes is None or (classes and classes.strategy != "ovo"):  # which LIBSVM lacks anyway
+        return svm
+    if classes:
+        first = OneVsOne(len(classes.labels)).pairs[0]
+        classes = replace(classes, support_counts=np.bincount(first, minlength=len(classes.labels)))
+    return replace(
+        svm,
+        vectors=sp.csr_array(normals_of(svm.coefficients, svm.vectors, svm.zero_sum, svm.planes)),
+        support=np.full(count, -1),
+        coefficients=sp.eye_array(count, format="csr"),
+        classes=classes,
+        zero_sum=False,
+        planes=None,
+    )
+
+
 def libsvm_obstacle(estimator: Any, labels: Any = None) -> str | None:
     """Why LIBSVM's format could not hold this estimator once it is fitted to `labels`, if so."""
     if isinstance(estimator, Pipeline):
         return f"{_CANNOT} scaling, or any other step of a pipeline"
+    if isinstance(estimator, LinearModel):
+        return f"{_CANNOT} {type(estimator).__name__}, which has no support vectors"
     if obstacle := _kernel_obstacle(getattr(estimator, "kernel", "rbf")):
         return obstacle
     if hasattr(estimator, "multiclass"):

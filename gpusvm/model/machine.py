@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -11,12 +11,13 @@ import scipy.sparse as sp
 
 from gpusvm.backends.base import Backend, NDArray, Sparse
 from gpusvm.backends.threads import Threads, spans
+from gpusvm.kernels.columns import UsedColumns
 from gpusvm.kernels.formulas import Kernel
 from gpusvm.kernels.given import take_samples
 from gpusvm.kernels.precision import is_small
-from gpusvm.kernels.stats import shift_sparse, sparse_median
+from gpusvm.model.planes import evaluate_planes, normals_of
 from gpusvm.model.predictor import Finish as Finish
-from gpusvm.model.predictor import Predictor, finite
+from gpusvm.model.predictor import Predictor
 
 _MANY_VALUES = 1 << 20  # kernel values in one prediction
 _PLANE_VALUES = 1 << 22  # a linear model is collapsed to normal vectors up to this size
@@ -32,6 +33,7 @@ class Machine:
     balanced: bool  # zero_sum, for each output's weights. Stored pickles have this name
     precision: str = "auto"
     tolerance: float = 1e-3  # the error in f that float32 kernel values may cause
+    planes: Sparse | None = None  # outputs × features: normals that the weights cannot express
     _prepared: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -39,24 +41,26 @@ class Machine:
 
     @cached_property
     def normals(self) -> Any:
-        """w = Σ weight * vector, for the linear kernel. Centred first, so that less cancels."""
-        if not (self.balanced and len(self.support)):
-            return self.weights @ self.vectors
+        """Of a linear kernel's functions."""
+        if self._narrowed:
+            used, narrow = self._narrowed
+            return used.widen(narrow.normals)
+        return normals_of(self.weights, self.vectors, self.balanced, self.planes)
+
+    @cached_property
+    def _narrowed(self) -> tuple[UsedColumns, Machine] | None:
+        """A linear machine over only the columns that it uses."""
         if not sp.issparse(self.vectors):
-            return self.weights @ (self.vectors - np.median(self.vectors[:63], axis=0))
-        return self.weights @ shift_sparse(self.vectors, sparse_median(self.vectors))
+            return None
+        held = self.vectors if self.planes is None else sp.vstack([self.vectors, self.planes])
+        if not (used := UsedColumns.of(held)):
+            return None
+        planes = None if self.planes is None else used.narrow(self.planes)
+        return used, replace(self.settled(), vectors=used.narrow(self.vectors), planes=planes)
 
     def settled(self) -> Machine:
         """A plain Machine, which holds all that it needs."""
         return Machine(**{f.name: getattr(self, f.name) for f in fields(self) if f.init})
-
-    def origin_shift(self, centre: NDArray) -> NDArray:
-        """What a linear kernel's intercept gains when the origin moves to `centre`: w·centre."""
-        if self.kernel.name != "linear" or not centre.any():
-            return np.zeros_like(self.intercept)
-        sparse = sp.issparse(self.vectors)
-        shifted = shift_sparse(self.vectors, centre) if sparse else self.vectors - centre
-        return np.asarray(self.weights @ (shifted @ centre))
 
     def came_from(self, X: Any, backend: Backend) -> bool:
         """Whether X has the support vectors where the training set had them, as far as is known."""
@@ -78,8 +82,12 @@ class Machine:
         signs: bool = False,
     ) -> NDArray:
         """finish(f(X)), a panel of rows at a time. With `signs`, finish reads only the signs."""
-        if not len(self.support):
+        if not len(self.support) and self.planes is None:
             return finish(np.tile(self.intercept, (rows, 1)))
+        linear = self.kernel.name == "linear"
+        if linear and self._narrowed:
+            used, narrow = self._narrowed
+            return narrow.evaluate(used.narrow(X), rows, finish, backend, threads, signs)
         if not (callable(self.kernel.name) or sp.issparse(X)):
             most = max(1, backend.costs.upload_values // X.shape[1])
             if rows > most and isinstance(X, np.ndarray):  # it may be larger than the device
@@ -87,9 +95,9 @@ class Machine:
                 options = finish, backend, threads, signs
                 return np.concatenate([self.evaluate(part, len(part), *options) for part in parts])
             X = backend.asarray(X)
-        linear = self.kernel.name == "linear"
-        if linear and len(self.intercept) * X.shape[1] <= max(_PLANE_VALUES, self.vectors.size):
-            return self._evaluate_planes(X, finish, backend, threads)
+        if linear and (self.planes is not None or self._has_few_normals):
+            normals = self._transposed_normals
+            return evaluate_planes(X, normals, self.intercept, finish, backend, threads)
         count = len(self.support)
         many = (
             rows * count > _MANY_VALUES and not self.kernel.is_given and is_small(count, X.shape[1])
@@ -100,25 +108,18 @@ class Machine:
         predictor: Predictor = self._prepared[key]
         return predictor.evaluate(X, rows, finish, threads, signs)
 
-    def _evaluate_planes(
-        self, X: Any, finish: Finish, backend: Backend, threads: Threads
-    ) -> NDArray:
-        if "planes" not in self._prepared:
-            normals = self.normals.toarray() if sp.issparse(self.normals) else self.normals
-            self._prepared["planes"] = np.ascontiguousarray(normals.T)
-        planes, xp = self._prepared["planes"], backend.xp
-        on_device = None if sp.issparse(X) else backend.asarray(planes)
+    @cached_property
+    def _transposed_normals(self) -> Any:
+        """Dense, unless that would be much larger than the model."""
+        normals = self.normals
+        if sp.issparse(normals) and not self._has_few_normals:
+            return normals.T.tocsr()
+        return np.ascontiguousarray((normals.toarray() if sp.issparse(normals) else normals).T)
 
-        def evaluate(span: slice) -> NDArray:
-            if on_device is None:
-                return finish(finite(X[span] @ planes + self.intercept))
-            rows = xp.astype(X[span, :], xp.float64, copy=False)
-            return finish(finite(backend.to_host(rows @ on_device) + self.intercept))
-
-        width = planes.shape[1] if on_device is None else max(planes.shape)
-        return np.concatenate(
-            backend.map(threads, evaluate, spans(X.shape[0], backend.costs.tile_values // width))
-        )
+    @property
+    def _has_few_normals(self) -> bool:
+        values = len(self.intercept) * self.vectors.shape[1]
+        return bool(values <= max(_PLANE_VALUES, self.vectors.size))
 
 
 class LazyMachine(Machine):

@@ -15,6 +15,7 @@ from gpusvm.kernels.evaluator import KernelEvaluator, Points
 from gpusvm.kernels.expansion import Expansion
 from gpusvm.kernels.matrix import Samples
 from gpusvm.kernels.precision import evaluators_for, magnitudes_of
+from gpusvm.model.planes import finite, origin_shift
 
 if TYPE_CHECKING:
     from gpusvm.model.machine import Machine
@@ -31,14 +32,6 @@ class Ballot:
 
     def __call__(self, decisions: NDArray) -> NDArray:
         return self.finish(decisions)
-
-
-def finite(values: NDArray) -> NDArray:
-    if not np.isfinite(values).all():
-        raise ValueError(
-            "The prediction overflows: some rows of X are far larger than the training rows."
-        )
-    return values
 
 
 class Predictor:
@@ -65,7 +58,8 @@ class Predictor:
         self.row_stats = samples.row_stats(kernel, self.rows)
         self.evaluators = samples.evaluators(kernel, self.row_stats, machine.precision, many_rows)
         self.vectors, self.weights = samples.X, weights
-        self.intercept = machine.intercept + machine.origin_shift(samples.stats.centre)
+        if kernel.name == "linear" and (centre := samples.stats.centre).any():
+            self.intercept = machine.intercept + origin_shift(weights, machine.vectors, centre)
 
     def evaluate(
         self, X: Any, count: int, finish: Finish, threads: Threads, signs: bool

@@ -133,6 +133,9 @@ class Batch:
         linear, lower, upper, start = np.array([linear, lower, upper, start], np.float64)
         return cls(layout, linear, lower, upper, start)
 
+    def objective(self, beta: NDArray, gradient: NDArray) -> NDArray:
+        return -0.5 * self.layout.total(beta * (self.linear + gradient))
+
 
 def ranges(starts: NDArray, lengths: NDArray) -> NDArray:
     """range(start, start + length) for each start and length, joined."""

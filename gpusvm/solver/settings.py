@@ -76,7 +76,7 @@ class Settings:
     def may_stop(self) -> bool:
         return self.max_steps < UNLIMITED or self.deadline < np.inf
 
-    def stopped(self, steps: NDArray) -> NDArray:
+    def stopped(self, steps: NDArray | int) -> NDArray:
         """Which problems have met max_iter or max_time."""
         return np.asarray((steps >= self.max_steps) | self.out_of_time)
 

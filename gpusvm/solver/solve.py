@@ -1,11 +1,11 @@
 """The driver. `Solver` sees to precision and the check, and `Descent` to route and shrinking."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gpusvm.backends import NUMPY
-from gpusvm.backends.base import NDArray
+from gpusvm.backends.base import NDArray, Sparse
 from gpusvm.backends.threads import Threads
 from gpusvm.kernels.evaluator import KernelEvaluator
 from gpusvm.kernels.formulas import Kernel
@@ -42,6 +42,8 @@ class Solution:
     converged: NDArray
     steps: NDArray
     objective: NDArray
+    # For a linear kernel: the w of each problem whose β cannot express it, as a row.
+    planes: dict[int, Sparse] = field(default_factory=dict)
 
 
 def solve(gram: NDArray, batch: Batch, tol: float = 1e-3) -> Solution:
@@ -63,6 +65,15 @@ class Solver:
         self.evaluators, self.evaluator = evaluators, evaluators[0]
         self.descent = Descent(self.matrix, self.evaluator, self.settings)
         self.check = Check(self.matrix, evaluators, self.settings)
+
+    @property
+    def precision(self) -> str:
+        return self.evaluator.dtype
+
+    @property
+    def left_the_backend(self) -> bool:
+        """Whether the host has done its products instead."""
+        return False
 
     @property
     def together(self) -> int:
@@ -132,7 +143,7 @@ class Solver:
             gap_error=found.gap_error,
             converged=is_certain(found.gap, found.worst_gap, state.tol),
             steps=state.steps,
-            objective=-0.5 * state.layout.total(state.beta * (state.batch.linear + state.gradient)),
+            objective=state.batch.objective(state.beta, state.gradient),
         )
 
 

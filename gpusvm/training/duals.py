@@ -6,9 +6,9 @@ import numpy as np
 
 from gpusvm.backends.base import NDArray, Terms
 from gpusvm.solver.check import is_certain
+from gpusvm.solver.feasible import feasible
 from gpusvm.solver.problem import Batch
 from gpusvm.solver.solve import Solution, Solver
-from gpusvm.training.feasible import feasible
 from gpusvm.training.formulations import Formulation, Variables
 
 _TIGHTENINGS = 6

@@ -10,6 +10,7 @@ from gpusvm.backends.base import NDArray, Sparse, Terms
 from gpusvm.kernels.matrix import KernelMatrix, Samples
 from gpusvm.model.machine import LazyMachine, support_vectors
 from gpusvm.model.multiclass import Splits
+from gpusvm.model.planes import origin_shift
 from gpusvm.solver.problem import ranges
 from gpusvm.solver.solve import Solver
 from gpusvm.training.duals import Duals, carried, solve_duals
@@ -45,6 +46,7 @@ class Outcome:
         self.converged, self.has_margin = np.zeros((2, count), bool)
         self.steps, self._lengths = np.zeros((2, count), np.intp)
         self._parts: list[tuple[NDArray, NDArray, NDArray]] = []  # problems, rows, weights
+        self.planes: dict[int, Sparse] = {}  # as in Solution
         self.sigmoids: NDArray | None = None
         self.calibrated = True  # unless a limit stopped the folds that the sigmoids need
 
@@ -55,6 +57,9 @@ class Outcome:
             getattr(self, name)[problems] = getattr(duals, name)[own]
         for name in ("gap", "gap_error", "objective", "steps"):
             getattr(self, name)[problems] = getattr(duals.solution, name)[own]
+        for problem, plane in duals.solution.planes.items():
+            if own.start <= problem < own.stop:
+                self.planes[int(problems[problem - first])] = plane / duals.scale[problem]
         ends = terms.target.searchsorted(np.arange(own.start, own.stop + 1))
         span = slice(ends[0], ends[-1])
         self._lengths[problems] = ends[1:] - ends[:-1]
@@ -86,12 +91,22 @@ class Outcome:
         parts = weight, (used.cumsum() - 1)[source], target.searchsorted(np.arange(self.count + 1))
         weights = sp.csr_array(parts, shape=(self.count, len(support)))
         vectors = partial(support_vectors, X, support, matrix.kernel, matrix.backend)
-        machine = LazyMachine(
-            matrix.kernel, vectors, support, weights, self.intercept + rows.offset, **options
+        intercept, planes = self.intercept + rows.offset, self.plane_table(samples.X)
+        if matrix.kernel.name == "linear" and samples.stats and samples.stats.centre.any():
+            own = support_vectors(samples.X, support, matrix.kernel, matrix.backend)
+            intercept -= origin_shift(weights, own, samples.stats.centre, planes)
+        if planes is not None and samples.used:
+            planes = samples.used.widen(planes)
+        return LazyMachine(
+            matrix.kernel, vectors, support, weights, intercept, planes=planes, **options
         )
-        if samples.stats is not None:
-            machine.intercept -= machine.origin_shift(samples.stats.centre)
-        return machine
+
+    def plane_table(self, X: Any) -> Sparse | None:
+        """Problems × features, with an empty row for each problem that has no plane of its own."""
+        if not self.planes:
+            return None
+        empty = sp.csr_array((1, X.shape[1]))
+        return sp.vstack([self.planes.get(problem, empty) for problem in range(self.count)], "csr")
 
     def warm_start(self, rows: Rows, total_rows: int, C: float) -> WarmStart:
         target, source, weight = self.terms

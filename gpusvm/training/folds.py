@@ -8,6 +8,7 @@ import numpy as np
 from gpusvm.backends.base import NDArray, Terms
 from gpusvm.backends.threads import spans
 from gpusvm.model.multiclass import Splits
+from gpusvm.solver.linear.batches import LinearSolver
 from gpusvm.solver.settings import BYTES_A_VARIABLE
 from gpusvm.solver.solve import Solver
 from gpusvm.training.duals import carried, solve_duals
@@ -112,4 +113,8 @@ def decisions_at(
     evaluator = check.reference if inexact else check.evaluator
     values = solver.matrix.product_at(evaluator, terms, count * len(outcomes), held_out)
     parts = np.split(values, len(outcomes))
+    for part, outcome in zip(parts, outcomes, strict=True):
+        if outcome.planes:
+            assert isinstance(solver, LinearSolver)
+            part[list(outcome.planes)] = solver.values_at(list(outcome.planes.values()), held_out)
     return [part.T + o.intercept + rows.offset for part, o in zip(parts, outcomes, strict=True)]

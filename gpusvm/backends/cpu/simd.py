@@ -18,6 +18,7 @@ from gpusvm.backends.jit import Vector, intrinsic
 STRIP = 64
 HALF = STRIP // 2  # for work that would overflow sixteen registers with a whole strip
 CACHE_LINE = 64  # bytes
+LINE = CACHE_LINE // 8  # float64 values
 
 _INT32 = ir.IntType(32)
 _FUSED = ["contract"]
@@ -52,6 +53,7 @@ def _makers(length: int) -> tuple[Any, Any]:
 
 load, spread = _makers(STRIP)
 load_half, spread_half = _makers(HALF)
+load_line, spread_line = _makers(LINE)
 
 
 @intrinsic

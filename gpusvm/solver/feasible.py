@@ -18,12 +18,12 @@ def feasible(
     beta = np.where(beta < lower * (1 - 1e-12), lower, beta)
     missing = totals.ravel() - layout.sum_totals(beta)
     mass = np.abs(totals.ravel()) + layout.sum_totals(np.abs(beta))
-    _make_up(beta, lower, upper, layout.constraint_of, missing, 1e-14 * mass)
+    make_up(beta, lower, upper, layout.constraint_of, missing, 1e-14 * mass)
     return beta
 
 
 @compiled
-def _make_up(
+def make_up(
     beta: NDArray,
     lower: NDArray,
     upper: NDArray,
