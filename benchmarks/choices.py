@@ -55,7 +55,7 @@ CHOICES: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "default": nullcontext,
     "dense": lambda: _with_costs(strips=UNAVAILABLE, grid=UNAVAILABLE),
     "strip": lambda: _with_costs(dense=Rate(1e3, 0), grid=UNAVAILABLE),
-    "grid": lambda: mock.patch("gpusvm.kernels.stats._EXACT_WORTH", 1e3),
+    "grid": lambda: mock.patch("gpusvm.kernels.strips.grid._EXACT_WORTH", 1e3),
     **{name: lambda name=name: _with_route(name) for name in ("computed", "cut", "rounds")},
     "cache": lambda: mock.patch.object(KernelEvaluator, "worth_caching", True),
     "no cache": lambda: mock.patch.object(KernelEvaluator, "worth_caching", False),

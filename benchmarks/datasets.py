@@ -25,7 +25,7 @@ DRAWN: dict[str, Callable[[int], tuple[Any, Any]]] = {
     "gaussians-50": partial(gaussians, features=50, classes=3),
     "gaussians-100": partial(gaussians, features=100),
     "friedman": friedman,
-    "gaussians-50-2": partial(gaussians, features=50),
+    "gaussians-50-binary": partial(gaussians, features=50),
     "plane-50": partial(noisy_plane, features=50),
     "plane-200": partial(noisy_plane, features=200),
 }

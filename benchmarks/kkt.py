@@ -5,7 +5,7 @@ scikit-learn's public parameters and fitted attributes (and `gamma_`, where a mo
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -38,6 +38,16 @@ def kkt_gap(model: Any, X: Any, y: Any, sample_weight: Any = None, direct: bool 
     return float(np.max(gaps, initial=0.0))
 
 
+def kkt_gap_of_coef(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    """For a linear kernel: the same, with X @ coef_ in place of the products with `dual_coef_`."""
+    duals, planes = list(_duals(model, X, y, sample_weight, False)), _dense(model.coef_)
+    planes = -planes if len(getattr(model, "classes_", ())) == 2 else planes
+    return max(
+        replace(dual, k_beta=X[dual.rows] @ plane).gap(1e-9)
+        for dual, plane in zip(duals, planes, strict=True)
+    )
+
+
 def dual_objective(
     model: Any, X: Any, y: Any, sample_weight: Any = None, direct: bool = False
 ) -> float:
@@ -50,6 +60,7 @@ def dual_objective(
 class _Dual:
     """Minimise ½βᵀKβ − pᵀβ, with each sign · β in [0, cap] and Σβ = total."""
 
+    rows: Indices
     beta: Floats
     k_beta: Floats
     p: Floats
@@ -101,11 +112,14 @@ def _duals(model: Any, X: Any, y: Any, sample_weight: Any, direct: bool) -> Iter
     beta[model.support_] = coef[0]
     k_beta = kernel.times(np.arange(rows), coef.T)[:, 0]
     if hasattr(model, "offset_"):
-        yield _Dual(beta, k_beta, 0 * ones, ones, weight, total=model.nu * weight.sum())
+        yield _Dual(
+            np.arange(rows), beta, k_beta, 0 * ones, ones, weight, total=model.nu * weight.sum()
+        )
         return
     is_nu = "nu" in model.get_params()
     sign = np.r_[ones, -ones]
     yield _Dual(
+        rows=np.tile(np.arange(rows), 2),
         beta=np.r_[np.maximum(beta, 0), np.minimum(beta, 0)],
         k_beta=np.tile(k_beta, 2),
         p=np.tile(_dense(y).ravel(), 2) - sign * (0 if is_nu else model.epsilon),
@@ -148,10 +162,16 @@ def _pairs(model: Any, kernel: _Kernel, y: Any, weight: Floats, coef: Floats) ->
             nu_total = model.nu * weight[rows].sum()
             r = nu_total / np.abs(beta[cells]).sum()
             yield _Dual(
-                r * beta[cells], r * k_beta[cells], 0 * sign, sign, weight[rows], nu_total=nu_total
+                rows,
+                r * beta[cells],
+                r * k_beta[cells],
+                0 * sign,
+                sign,
+                weight[rows],
+                nu_total=nu_total,
             )
         else:
-            yield _Dual(beta[cells], k_beta[cells], sign, sign, _caps(model.C, weight[rows]))
+            yield _Dual(rows, beta[cells], k_beta[cells], sign, sign, _caps(model.C, weight[rows]))
 
 
 def _caps(C: float, weight: Floats) -> Floats:

@@ -7,7 +7,19 @@ import pytest
 
 import gpusvm
 
-PUBLIC = {"SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV", "save", "load"}
+PUBLIC = {
+    "LinearSVC",
+    "LinearSVR",
+    "SVC",
+    "NuSVC",
+    "SVR",
+    "NuSVR",
+    "OneClassSVM",
+    "SVCCV",
+    "SVRCV",
+    "save",
+    "load",
+}
 OPTIONAL = {"cupy", "cupyx", "dask", "distributed", "matplotlib", "pandas", "polars"}
 
 
@@ -20,8 +32,8 @@ def modules_after(code):
 def test_the_public_names():
     assert set(gpusvm.__all__) == PUBLIC | {"BackendFallbackWarning"}
     assert all(getattr(gpusvm, name).__name__ == name for name in gpusvm.__all__)
-    with pytest.raises(AttributeError, match="LinearSVC"):
-        _ = gpusvm.LinearSVC
+    with pytest.raises(AttributeError, match="LogisticRegression"):
+        _ = gpusvm.LogisticRegression
 
 
 def test_import_loads_no_optional_package():

@@ -25,5 +25,5 @@ def test_the_failures_are_exactly_the_documented_ones(tmp_path):
     }
     page = (ROOT / "docs" / "differences.md").read_text(encoding="utf-8")
     assert not_passed == set(re.findall(r"^\| `(test_\S+)` \|", page, re.MULTILINE)), run.stdout
-    assert len(tests) == 247
-    assert len(tests) - len(not_passed) >= 235
+    assert len(tests) == 282
+    assert len(tests) - len(not_passed) >= 271

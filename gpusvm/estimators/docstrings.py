@@ -240,13 +240,15 @@ def _extended[F: Callable[..., Any]](target: F, last_section: str, own: str = ""
     if target.__doc__ is None:  # under python -OO
         return target
     parameters = inspect.signature(target).parameters
-    text = f"{inspect.cleandoc(target.__doc__)}\n\nParameters\n----------\n"
+    text = f"{inspect.cleandoc(target.__doc__)}\n"
+    listed = ""
     for name, entry in (_entries(own) | _entries(_PARAMETERS) | _entries(own)).items():
         if name not in parameters:
             continue
         if (default := parameters[name].default) is not inspect.Parameter.empty:
             entry = entry.replace("\n", f", default={default!r}\n".replace("'", '"'), 1)
-        text += entry
+        listed += entry
+    text += f"\nParameters\n----------\n{listed}" * bool(listed)
     target.__doc__ = f"{text}\n{last_section}"
     return target
 

@@ -1,5 +1,6 @@
 """What a fit tells its user: the report, and why it fell short if it did."""
 
+import os
 import warnings
 from dataclasses import dataclass, field
 
@@ -92,7 +93,7 @@ def check_planes(planes: Planes, settings: Settings, tol: float) -> None:
             f"Rounding leaves {gap}, so tol={tol:g} is beyond the precision of this problem. "
             "Raise tol, or scale X."
         )
-    warnings.warn(message, ConvergenceWarning, stacklevel=5)
+    warnings.warn(message, ConvergenceWarning, skip_file_prefixes=(os.path.dirname(__file__),))
 
 
 def check_convergence(

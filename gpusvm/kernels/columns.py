@@ -21,7 +21,8 @@ class UsedColumns(NamedTuple):
         """None, unless they are worth taking out."""
         if not (sp.issparse(X) and X.shape[1] > max(X.nnz, _FEW_COLUMNS) and X.nnz):
             return None
-        return cls(np.unique(X.indices), X.shape[1])
+        ordered = np.sort(X.indices)  # several times quicker than np.unique
+        return cls(ordered[np.diff(ordered, prepend=-1) > 0], X.shape[1])
 
     def narrow(self, X: Any) -> Any:
         """X[:, columns], in a time that does not depend on the width."""

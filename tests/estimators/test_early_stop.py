@@ -48,9 +48,11 @@ def test_more_steps_never_give_a_much_worse_model(rows, doublings):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_nor_does_more_time(ticking):
+@pytest.mark.parametrize(("kernel", "ticks"), [("poly", range(4, 64, 6)), ("linear", range(1, 11))])
+def test_nor_does_more_time(ticking, kernel, ticks):
+    """The same problem, by pair steps and through w."""
     X, y = noisy_classes(12_000)
-    models = [SVC(kernel="linear", C=10, max_time=n, n_jobs=1) for n in range(4, 64, 6)]
+    models = [SVC(kernel=kernel, degree=1, gamma=1, C=10, max_time=n, n_jobs=1) for n in ticks]
     assert_never_much_worse([model.fit(X, y).score(X, y) for model in models])
     assert not models[3].report_.converged
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.kkt import kkt_gap
+from benchmarks.kkt import kkt_gap, kkt_gap_of_coef
 from tests.estimators.support import NAMES, assert_optimal, fit_or_explain, make, task
 
 pytestmark = pytest.mark.filterwarnings("ignore:gamma='scale' is")
@@ -64,7 +64,17 @@ def test_extreme_problems_are_solved_or_explained(name, path, data):
         return
     if model.kernel == "linear" and name != "OneClassSVM":
         X = X - np.median(X, axis=0)  # the same problem, in which the oracle keeps its digits
-    assert kkt_gap(model, X, y, weight, direct=True) <= 1.5 * model.tol
+    if (planes := model._machine.planes) is None:
+        assert kkt_gap(model, X, y, weight, direct=True) <= 1.5 * model.tol
+        return
+    # Then coef_ is optimal, and only rounding keeps the dual coefficients from giving it.
+    assert kkt_gap_of_coef(model, X, y, weight) <= 1.5 * model.tol
+    held, vectors = np.diff(planes.indptr) > 0, X[model.support_]
+    beta, lengths = model._machine.weights[held], np.linalg.norm(vectors, axis=1)
+    apart = np.linalg.norm(planes[held].toarray() - beta @ vectors, axis=1)
+    assert (
+        apart * lengths.max() <= model.tol + 1e-13 * (abs(beta) @ lengths) * lengths.max()
+    ).all()
 
 
 def drawn(seed):

@@ -25,7 +25,7 @@ from gpusvm.solver.solve import Solution, Solver
 
 _EPSILON = float(np.finfo(np.float64).eps) / 2
 _MANY_ROWS = 2000  # in a problem, beyond which kernel values cost more than passes over X
-_ROWS_A_NONZERO = 8
+_ROWS_A_FEATURE = 25  # where X is dense, and Newton's steps may be needed
 _STIFF = 1e5  # cap * |x|², at which pair steps crawl
 _FEW_FEATURES = 128
 _NEGLIGIBLE = 1e-12  # of the largest β: a variable so near to its bound is put there
@@ -70,10 +70,10 @@ class LinearSolver(Solver):
     def _is_quicker(self, batch: Batch) -> bool:
         sizes, stats = batch.layout.sizes, self.matrix.row_stats
         rows = sizes @ sizes / sizes.sum() / batch.layout.variables_a_row
-        if rows > max(_MANY_ROWS, _ROWS_A_NONZERO * stats.nonzeros.mean()):
+        features = self.matrix.X.shape[1]
+        if rows > max(_MANY_ROWS, 0 if sp.issparse(self.matrix.X) else _ROWS_A_FEATURE * features):
             return True
-        features, stiffness = self.matrix.X.shape[1], (batch.upper - batch.lower).max()
-        stiffness *= stats.norms.max()
+        stiffness = (batch.upper - batch.lower).max() * stats.norms.max()
         return bool(features <= min(_FEW_FEATURES, rows / 2) and stiffness > _STIFF)
 
     def _mend(self, solution: Solution, batch: Batch, tol: NDArray, problems: NDArray) -> Solution:
@@ -164,9 +164,8 @@ def _answer(point: Point, converged: bool, tol: float) -> _Answer:
     box = Box(beta, np.minimum(problem.bound, 0), np.maximum(problem.bound, 0), sides)
     gradient = point.gradient + intercepts[sides]
 
-    # How far Xᵀβ can be from w: by the residual, by the repair, and by the rounding of its terms.
-    apart = np.linalg.norm(point.residual[: design.features])
-    apart += np.abs(beta - problem.bound * point.alpha) @ lengths
+    # Xᵀβ can be this far from w, and its terms round.
+    apart = np.linalg.norm(normal - design.transposed_times(beta)[: design.features])
     rounding = DEVIATIONS * _EPSILON * (np.abs(beta) @ lengths)
     own_error = (
         DEVIATIONS

@@ -24,7 +24,7 @@ _VIOLATION, _GAP, _VISITS, _DUAL, _CUT = range(5)
 _MOST_FETCHED = 64  # values of a row, after which the processor follows by itself
 _AHEAD = 8  # rows, whose memory is asked for early
 _VALUES_A_CALL = 1 << 26  # so that Ctrl-C is answered
-_MULTIPLIER_STEP = 0.1  # of a typical squared norm
+_MULTIPLIER_STEP = 0.03  # of a typical squared norm
 
 _loss, _conjugate = inlined(loss), inlined(conjugate)
 
@@ -60,7 +60,7 @@ class CoordinateDescent:
         self.keeps_sums = not first.ridge.all()
         constant = 0.0
         if self.keeps_sums:
-            constant = _MULTIPLIER_STEP * float(np.median(design.norms) or 1)
+            constant = _MULTIPLIER_STEP * (design.typical_norm or design.longest**2 or 1)
         elif design.intercepts:
             constant = 1 / first.intercept_ridge
         table = np.empty((design.rows, count, len(design.side), 3))

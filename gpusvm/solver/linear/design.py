@@ -58,6 +58,10 @@ class Design:
         return self._squares(axis=1)
 
     @cached_property
+    def typical_norm(self) -> float:
+        return float(np.median(self.norms[:: 1 + self.rows // 1024]))
+
+    @cached_property
     def longest(self) -> float:
         return float(self.norms.max() ** 0.5)
 

@@ -9,6 +9,7 @@ from gpusvm.backends.base import NDArray
 from gpusvm.solver.linear.problem import Point
 
 _RESIDUAL_SHARE = 0.1  # of a tolerance. Newton's last step leaves next to nothing
+_MARGIN_ROUNDING = 2e-15  # which the hinge passes on whole, however small the objective is
 _SIDE_SHARE = 0.4  # of the KKT gap, for the violations on each side of the threshold
 
 
@@ -30,7 +31,9 @@ class DualityGap:
     tol: float
 
     def excess(self, point: Point) -> Excess:
-        allowed = self.tol * point.objective + 1e-300
+        problem = point.problem
+        rounding = _MARGIN_ROUNDING * (problem.cap @ np.abs(problem.linear * (point.alpha > 0)))
+        allowed = self.tol * point.objective + rounding * (not problem.squared) + 1e-300
         return Excess(
             point.slope_gap / ((1 - _RESIDUAL_SHARE) * allowed),
             point.residual_gap / (_RESIDUAL_SHARE * allowed),
@@ -49,10 +52,10 @@ class KktGap:
 
     def excess(self, point: Point) -> Excess:
         design = point.problem.design
-        normal, missing = np.split(np.abs(point.residual), [design.features])
+        normal, missing = np.split(np.abs(point.real_residual), [design.features])
         drift = design.longest * (np.linalg.norm(normal) + missing.sum() * design.longest)
         # Free variables must have room to put each sum right, or others would leave their bounds.
-        room = design.sums(point.room) / 100 + 1e-14 * (point.problem.cap @ point.alpha) + 1e-300
+        room = design.sums(point.room) / 100 + 1e-300
         residual = max(drift / (_RESIDUAL_SHARE * self.tol), (missing / room).max())
         return Excess(point.violations.max() / (_SIDE_SHARE * self.tol), residual)
 

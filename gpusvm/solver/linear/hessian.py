@@ -18,6 +18,7 @@ NARROW = 256  # a system of so few unknowns is always factored as it stands
 _LOST = 1e-11  # of a sum of squares: a smaller part of it has too few digits left
 _DAMPING = 1e-4  # of a free intercept, against the least curvature that a free row gives it
 _DIAGONAL_SHARE = 0.01  # as in Hsia, Chiang and Lin, "Preconditioned conjugate gradient …", 2018
+_DENSE_VALUES = 1 << 24
 _CG_TOL, _CG_STEPS = 1e-2, 1000
 
 
@@ -35,7 +36,6 @@ class Hessian:
         self._gram: NDArray | None = None
         self._churn = np.zeros(self.design.width)  # the diagonal of all that was ever added to it
         self._last: tuple[NDArray, float, Inverse] | None = None
-        self._typical = float(np.median(self.design.norms)) if not problem.ridge.all() else 0.0
 
     def direction(self, free: NDArray, sigma: float, residual: NDArray) -> NDArray:
         last = self._last
@@ -45,7 +45,7 @@ class Hessian:
 
     def _inverse(self, free: NDArray, sigma: float) -> Inverse:
         problem, width, most = self.problem, self.design.width, largest_factored(self.design)
-        damping = _DAMPING / (self._typical + 1 / (sigma * problem.cap.max()))
+        damping = _DAMPING / (self.design.typical_norm + 1 / (sigma * problem.cap.max()))
         ridge = np.where(problem.ridge > 0, problem.ridge, damping)
         roots = np.sqrt(sigma * problem.cap[free])
         if not len(free):
@@ -54,6 +54,8 @@ class Hessian:
             lines = self.design.lines(free, roots)
             if len(free) <= most and (inverse := _through_rows(lines, ridge)):
                 return inverse
+            if len(free) <= min(most, width / 2, _DENSE_VALUES / width):
+                return _through_basis(lines, ridge)
             if width > most:
                 return _iterative(lines, ridge)
         matrix = sigma * self._gram_of(free)
@@ -61,7 +63,7 @@ class Hessian:
         factor = _cholesky(matrix)
         if factor is None:
             factor = self._by_reflections(free, roots, ridge)
-        return partial(cho_solve, (factor, False), check_finite=False)
+        return _solver(factor)
 
     def _gram_of(self, free: NDArray) -> NDArray:
         cap, wanted = self.problem.cap, np.zeros(len(self._summed), bool)
@@ -91,6 +93,10 @@ class Hessian:
         return factor
 
 
+def _solver(factor: NDArray) -> Inverse:
+    return partial(cho_solve, (factor, False), check_finite=False)
+
+
 def _cholesky(matrix: NDArray) -> NDArray | None:
     """The upper factor, unless rounding has swamped it."""
     try:
@@ -111,8 +117,23 @@ def _through_rows(lines: Design, ridge: NDArray) -> Inverse | None:
         return None
 
     def inverse(vector: NDArray) -> NDArray:
-        by_row = cho_solve((factor, False), lines.times(vector / ridge), check_finite=False)
+        by_row = _solver(factor)(lines.times(vector / ridge))
         return np.asarray((vector - lines.transposed_times(by_row)) / ridge)
+
+    return inverse
+
+
+def _through_basis(lines: Design, ridge: NDArray) -> Inverse:
+    """In an orthonormal basis of the free rows, where nothing cancels."""
+    scale = ridge**-0.5
+    basis, rows = np.linalg.qr((lines.dense() * scale).T)
+    within = _solver(np.linalg.qr(np.vstack([rows.T, np.eye(len(rows))]), mode="r"))
+
+    def inverse(vector: NDArray) -> NDArray:
+        inside = (scale * vector) @ basis
+        outside = scale * vector - basis @ inside
+        outside -= basis @ (outside @ basis)  # again, for what the first time left by rounding
+        return np.asarray(scale * (outside + basis @ within(inside)))
 
     return inverse
 

@@ -10,7 +10,7 @@ and it ends at the hinge's own optimum (Yan and Li, "An efficient augmented Lagr
 support vector machine", 2020). Only free variables have curvature, and they become few.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +28,7 @@ _REDUCTION = 1e-4  # of that decrement, at which the steps on an active set end 
 _ACTIVE_STEPS = 30
 _TOO_MANY = 0.4  # of the variables: so large an active set is not worth copying
 _FEW_VALUES = 1 << 16  # nor is one from so small a matrix
+_STIFFEST = 100.0  # σ * cap * |x|², at the start
 _FLAT = 0.01  # of the first slope along a line
 
 
@@ -54,7 +55,7 @@ class _Smoothed:
 
     @property
     def free(self) -> NDArray:
-        return self.variables[(self.unclipped > 0) & (self.unclipped < self.problem.top)]
+        return self.variables[(self.unclipped > 0) & (self.unclipped <= self.problem.top)]
 
     def decrement(self, direction: NDArray) -> float:
         return -float(self.residual @ direction)
@@ -73,28 +74,35 @@ class _Smoothed:
         rate, pull = -self.sigma * np.sign(self.bound) * values, self.bound * values
         low, high = -self.unclipped, self.problem.top - self.unclipped
         now = np.clip(0, low, high)
-        first, curvature = self.residual @ direction, direction @ (ridge * direction)
+        first, curvature = -self.decrement(direction), float(direction @ (ridge * direction))
 
         def change(length: float) -> NDArray:
             return np.asarray(np.minimum(np.maximum(length * rate, low), high) - now)
 
-        def slope(length: float) -> float:
-            found = first + length * curvature - pull @ change(length)
-            return 0.0 if abs(found) <= -_FLAT * first else float(found)
-
-        if not first < 0:
-            return 0.0, values
-        start, length = 0.0, 1.0
-        while (last := slope(length)) < 0 and length < 1e30:
-            start, length = length, 4 * length
-        if not last < np.inf:
-            return 0.0, values
-        if last > 0:
-            length = brentq(slope, start, length, xtol=1e-300, maxiter=200, disp=False)
+        length = _line_minimum(lambda t: first + t * curvature - float(pull @ change(t)), first)
         moves = self.design.transposed_times(self.bound * change(length))
         self.residual = self.residual + length * ridge * direction - moves
         self.unclipped = self.unclipped + length * rate
         return length, values
+
+
+def _line_minimum(slope: Callable[[float], float], first: float) -> float:
+    """Of a convex function, nearly. It errs on the short side, where the function must be lower."""
+    if not first < 0:
+        return 0.0
+
+    def beyond(length: float) -> float:
+        found = slope(length)
+        return 0.0 if _FLAT * first <= found <= 0 else found
+
+    start, length = 0.0, 1.0
+    while (last := beyond(length)) < 0 and length < 1e30:
+        start, length = length, 4 * length
+    if last <= 0 or (last < -_FLAT * first and last + slope(length / 2) < 0):
+        return length
+    if not last < np.inf:
+        return 0.0
+    return float(brentq(beyond, start, length, xtol=1e-300, maxiter=300, disp=False))
 
 
 class Newton:
@@ -102,22 +110,30 @@ class Newton:
         self.problem, self.goal, self.hessian = start.problem, goal, Hessian(start.problem)
         violations = start.violations[start.violations > 0]
         self.reach = np.full(1, np.median(violations) if len(violations) else 1.0)
-        self.sigma = 2.0 if self.problem.squared else 1 / self.reach[0]
+        # A stiff problem starts as a gentler one, whose free set is easier to find.
+        stiffness = self.problem.cap.max() * self.problem.design.typical_norm / _STIFFEST
+        self.sigma = 2.0 if self.problem.squared else 1 / max(self.reach[0], stiffness)
+        self._usual_sigma = 1 / self.reach[0]
+        self.gain = 0.0  # of the last pass, roughly
 
     def passes(self, point: Point) -> Iterator[Point]:
         """The point after each pass over X, without end."""
         problem, smoothed = self.problem, self._centred_at(point)
         point = replace(point, alpha=smoothed.alpha, residual=smoothed.residual)
         while True:
-            direction = self._direction(smoothed)
+            smoothed.residual = point.real_residual
+            direction, catches_up = self._direction(smoothed), False
             moves_on = not problem.squared and self.goal.excess(point).slopes > 1
             if moves_on and smoothed.is_near_minimum(direction):
                 self.sigma *= _GROWTH
+                catches_up = self.sigma < self._usual_sigma
                 smoothed = self._centred_at(point)
                 direction = self._direction(smoothed)
             if (active := self._active_set(smoothed)) is not None:
                 direction = self._minimise(smoothed.restricted(active), direction, moves_on)
+            decrement = smoothed.decrement(direction)
             length, values = smoothed.advance(direction)
+            self.gain = np.inf if catches_up else length * decrement / 2
             w, gradient = point.w + length * direction, point.gradient - length * values
             point = Point(problem, w, smoothed.alpha, gradient, smoothed.residual)
             moved = np.abs(values)

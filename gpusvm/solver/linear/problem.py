@@ -9,6 +9,8 @@ import numpy as np
 from gpusvm.backends.base import NDArray
 from gpusvm.solver.linear.design import Design
 
+_SUM_ROUNDING = 1e-14
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -113,6 +115,12 @@ class Point:
         """For the hinge: how far each margin is on the wrong side for its α."""
         margin, alpha = self.margin, self.alpha
         return np.asarray(np.maximum(margin * (alpha < 1), -margin * (alpha > 0)))
+
+    @cached_property
+    def real_residual(self) -> NDArray:
+        """Without the mere rounding of a fixed sum, which may have no free variable to mend it."""
+        rounding = _SUM_ROUNDING * (self.problem.cap @ self.alpha) * (self.problem.ridge == 0)
+        return np.where(np.abs(self.residual) <= rounding, 0, self.residual)
 
     @cached_property
     def room(self) -> NDArray:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -13,11 +14,12 @@ from gpusvm.solver.linear.newton import Newton
 from gpusvm.solver.linear.problem import Point, Problem
 from gpusvm.solver.settings import Settings
 
-_SMALL_WORK = 1 << 15  # non-zeros, which do not repay a compiled loop
+_FEW_ROWS, _SMALL_WORK = 50, 1 << 18  # rows and non-zeros that do not repay a compiled loop
 _GENTLE = 2  # cap * |x|², up to which coordinate descent is sure to be quick
 _SWEEP_ROWS = 500  # take as long to visit as a sweep takes to start
 _WAKING = 8  # passes, after which the rows that were set aside are looked at again
 _REFINEMENTS = 5
+_MOST_PASSES = 10_000
 _PATIENCE = 20  # passes in which neither the objective nor the excess improves
 _SMALL_MOVE = 0.1  # of the gradients: its rounding is less than that of Xw itself
 
@@ -49,11 +51,12 @@ def solve_together(
 def _suits_coordinates(problems: list[Problem]) -> bool:
     """Even where it cannot finish, a few passes spare Newton a large Hessian of every row."""
     design = problems[0].design
-    if not design.on_host or design.rows * design.nonzeros <= _SMALL_WORK:
+    if not design.on_host or design.rows <= _FEW_ROWS:
         return False
     if design.width > NARROW:
         return True
-    return bool(len(problems) > 1 and problems[0].cap.mean() * design.norms.mean() <= _GENTLE)
+    is_gentle = problems[0].cap.mean() * design.norms.mean() <= _GENTLE
+    return bool(len(problems) > 1 and is_gentle and design.rows * design.nonzeros > _SMALL_WORK)
 
 
 def _newton_passes(problem: Problem) -> float:
@@ -134,13 +137,13 @@ def _by_newton(result: Result, goal: Goal, settings: Settings) -> None:
 def _descend(newton: Newton, start: Point, result: Result, settings: Settings) -> Point:
     """Until the goal, a limit or a standstill. `result` keeps the point of least objective."""
     least, idle = np.inf, 0
-    for point in newton.passes(start):
+    for point in islice(newton.passes(start), _MOST_PASSES):
         result.passes += 1
         excess = newton.goal.excess(point)
-        gain = result.point.objective - point.objective
-        idle = 0 if max(excess) < least / 2 or gain > 1e-13 * abs(point.objective) else idle + 1
+        improves = max(excess) < least / 2 or newton.gain > 1e-14 * abs(point.objective)
+        idle = 0 if improves else idle + 1
         least = min(least, max(excess))
-        if gain >= 0 or result.passes == 1:
+        if point.objective <= result.point.objective or result.passes == 1:
             result.point = point
         if excess.is_met or idle > _PATIENCE or settings.stopped(result.passes):
             break
