@@ -5,8 +5,9 @@ ARG EXTRAS=plot
 RUN --mount=type=bind,target=/source \
     pip install --no-cache-dir "/source[${EXTRAS}]"
 
-# Compiled code and font lists go where any --user can write them.
-ENV HOME=/tmp
+# Any --user can add to the compiled code, as another processor needs, and write font lists.
+ENV HOME=/tmp NUMBA_CACHE_DIR=/var/cache/gpusvm
+RUN gpusvm compile && chmod -R a+rwX "$NUMBA_CACHE_DIR"
 USER 1000:1000
 WORKDIR /data
 ENTRYPOINT ["gpusvm"]

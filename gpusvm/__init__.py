@@ -6,6 +6,7 @@ from typing import Any
 # Lazy, so that `gpusvm --help` does not wait for scikit-learn and Numba.
 lazy from gpusvm.backends import BackendFallbackWarning
 lazy from gpusvm.estimators.classifiers import SVC, NuSVC
+lazy from gpusvm.estimators.conversion import from_sklearn, to_sklearn
 lazy from gpusvm.estimators.linear import LinearSVC, LinearSVR
 lazy from gpusvm.estimators.one_class import OneClassSVM
 lazy from gpusvm.estimators.regressors import SVR, NuSVR
@@ -25,11 +26,13 @@ __all__ = [
     "NuSVC",
     "NuSVR",
     "OneClassSVM",
+    "from_sklearn",
     "load",
     "save",
+    "to_sklearn",
 ]
 
-_MODULES = ("io", "plot", "svmutil")
+_MODULES = ("accel", "io", "plot", "svmutil")
 
 
 def __getattr__(name: str) -> Any:

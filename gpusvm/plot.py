@@ -12,6 +12,8 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 from gpusvm.estimators.inputs import to_host
 from gpusvm.estimators.linear import LinearModel
+from gpusvm.estimators.metrics import metric_of
+from gpusvm.estimators.search_results import metrics_in
 
 try:
     from matplotlib import pyplot as plt
@@ -123,12 +125,13 @@ def search_grid(search: Any, ax: Axes | None = None) -> Axes:
     """
     check_is_fitted(search, "cv_results_")
     results = search.cv_results_
+    means = results[f"mean_test_{metric_of(search.refit, metrics_in(results))}"]
     Cs, row = _levels(results, "C")
     gammas, column = _levels(results, "gamma")
     if Cs == gammas == [""]:
         raise ValueError("search_grid needs a search over C or gamma, and this one has neither.")
     scores = np.full((len(Cs), len(gammas)), np.nan)
-    np.fmax.at(scores, (row, column), results["mean_test_score"])
+    np.fmax.at(scores, (row, column), means)
 
     ax = ax or plt.subplots(layout="constrained")[1]
     colours = plt.get_cmap("viridis").with_extremes(bad="lightgrey")
@@ -144,7 +147,7 @@ def search_grid(search: Any, ax: Axes | None = None) -> Axes:
     ax.set_yticks(range(len(Cs)), Cs)
     ax.set(xlabel="gamma", ylabel="C")
     if np.isfinite(scores).any():
-        best = np.nanargmax(results["mean_test_score"])
+        best = np.nanargmax(means)
         corner = column[best] - 0.5, row[best] - 0.5
         ax.add_patch(Rectangle(corner, 1, 1, fill=False, color=_COLOURS[5], lw=3, clip_on=False))
         cell = {"C": Cs[row[best]], "gamma": gammas[column[best]]}

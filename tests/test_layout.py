@@ -11,7 +11,7 @@ ROOT = Path(gpusvm.__file__).parent
 # From the bottom up.
 LAYERS = [
     *("backends", "kernels", "solver", "model", "cluster", "training", "estimators", "io"),
-    *("libsvm", "data_files", "plot", "svmutil", "cli", "__main__", "__init__"),
+    *("libsvm", "data_files", "plot", "accel", "svmutil", "cli", "__main__", "__init__"),
 ]
 FILES = pytest.mark.parametrize(
     "file", sorted(str(f.relative_to(ROOT)) for f in ROOT.rglob("*.py"))
@@ -42,4 +42,4 @@ def test_imports_point_down_and_keep_to_their_side(file):
                 "linear",
             ), name
         if name.startswith(("numba.core", "numba.extending")):
-            assert Path(file).name == "jit.py", name
+            assert Path(file).name == "compiler.py", name

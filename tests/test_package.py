@@ -8,6 +8,8 @@ import pytest
 import gpusvm
 
 PUBLIC = {
+    "to_sklearn",
+    "from_sklearn",
     "LinearSVC",
     "LinearSVR",
     "SVC",

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from gpusvm.backends.jit import NDArray, compiled
+from gpusvm.backends.jit import NDArray, compiled, readable
 from gpusvm.backends.threads import Threads, spans
 
 _VALUES_A_TASK = 1 << 19
@@ -29,12 +29,12 @@ class Compressed(NamedTuple):
     @classmethod
     def of_sparse(cls, X: Any, rows: NDArray, centre: NDArray, scale: float, dtype: str) -> Self:
         """X must be in canonical form."""
-        shifted = np.flatnonzero(centre)
-        most = int((X.indptr[rows + 1] - X.indptr[rows]).sum()) + len(rows) * len(shifted)
-        indptr = np.zeros(len(rows) + 1, np.intp)
-        out = cls(indptr, np.empty(most, X.indices.dtype), np.empty(most, dtype), len(centre))
-        _merge(out, cls(X.indptr, X.indices, X.data, len(centre)), rows, centre, shifted, scale)
-        return out._replace(indices=out.indices[: indptr[-1]], data=out.data[: indptr[-1]])
+        if len(rows) != X.shape[0] or (np.diff(rows) != 1).any():
+            X = X[rows]
+        if centre.any():
+            X = X - sp.csr_array(centre[None])[np.zeros(len(rows), np.intp)]
+        indices = X.indices.astype(np.int32 if len(centre) < 1 << 31 else np.int64)
+        return cls(X.indptr.astype(np.intp), indices, (X.data * scale).astype(dtype), len(centre))
 
     @classmethod
     def _of_dense(
@@ -42,12 +42,14 @@ class Compressed(NamedTuple):
     ) -> Self:
         tasks = spans(len(rows), _VALUES_A_TASK // X.shape[1])
         counts = np.zeros(len(rows) + 1, np.intp)
-        threads.map(lambda task: _count(counts[1:][task], X, rows[task], centre), tasks)
+        threads.map(lambda task: _count(counts[1:][task], *readable(X, rows[task]), centre), tasks)
         indptr = counts.cumsum()
         matrix = cls(
             indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], dtype), len(centre)
         )
-        threads.map(lambda task: _fill(matrix, task.start, X, rows[task], centre, scale), tasks)
+        threads.map(
+            lambda task: _fill(matrix, task.start, *readable(X, rows[task]), centre, scale), tasks
+        )
         return matrix
 
     def as_scipy(self) -> Any:
@@ -55,11 +57,10 @@ class Compressed(NamedTuple):
         narrow = np.int32 if len(self.data) < 1 << 31 else np.int64  # or SciPy widens the indices
         return sp.csr_array((self.data, self.indices, self.indptr.astype(narrow)), shape=shape)
 
-    def squared_norms(self, factor: float) -> NDArray:
-        """Of each row, times `factor`."""
-        out = np.empty(len(self.indptr) - 1, self.data.dtype)
-        _squared_norms(out, self.indptr, self.data, factor)
-        return out
+    def squared_norms(self) -> NDArray:
+        squares = np.append(np.square(self.data, dtype=np.float64), 0)
+        norms = np.add.reduceat(squares, self.indptr[:-1]) * (np.diff(self.indptr) > 0)
+        return np.asarray(norms, self.data.dtype)
 
 
 @compiled
@@ -84,34 +85,3 @@ def _fill(
             out.data[e] = (row[k] - centre[k]) * scale
             e += np.uintp(row[k] != centre[k])
             k += np.uintp(1)
-
-
-@compiled
-def _merge(
-    out: Compressed, X: Compressed, rows: NDArray, centre: NDArray, shifted: NDArray, scale: float
-) -> None:
-    """Walks along each row's entries and the centre's together."""
-    e = 0
-    for i, row in enumerate(rows):
-        own, stop = X.indptr[row], X.indptr[row + 1]
-        s = 0
-        while own < stop or s < len(shifted):
-            next_own = X.indices[own] if own < stop else X.width
-            next_shifted = shifted[s] if s < len(shifted) else X.width
-            k = min(next_own, next_shifted)
-            value = (X.data[own] if k == next_own else 0.0) - centre[k]
-            out.indices[e] = k
-            out.data[e] = value * scale
-            own += k == next_own
-            s += k == next_shifted
-            e += value != 0
-        out.indptr[i + 1] = e
-
-
-@compiled
-def _squared_norms(out: NDArray, indptr: NDArray, data: NDArray, factor: float) -> None:
-    for i in range(len(out)):
-        total = 0.0
-        for e in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
-            total += np.float64(data[e]) * data[e]
-        out[i] = total * factor

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpusvm import __version__
-from gpusvm.cli import demo, info, predict, scale, train, tune
+from gpusvm.cli import compile, demo, info, predict, scale, train, tune
 from gpusvm.libsvm.options import Parser, UsageError, split_weights
 
 _COMMANDS = {
     "demo": demo, "info": info, "train": train, "predict": predict, "scale": scale, "tune": tune,
+    "compile": compile,
 }  # fmt: skip
 
 

@@ -16,14 +16,19 @@ epsilon : float
     The error that costs nothing: half the width of the tube.
 Cs : array-like of float
     The values of C. None is 0.1, 1, 10, 100 and 1000, times the spread of y for regression.
-gammas : array-like of float
+gammas : list of float, "scale" or "auto"
     The values of gamma. None is gamma="scale" times 1/16, 1/4, 1, 4 and 16.
+epsilons : array-like of float
+    The values of epsilon. None is `epsilon` alone.
 cv : int, splitter or iterable of splits
     As in GridSearchCV. None is 5 folds, stratified for classes.
-scoring : str or callable
-    One metric, as in GridSearchCV. None is accuracy, or R² for regression.
-refit : bool
-    Train the best C and gamma on all rows, as `best_estimator_`.
+scoring : str, callable, list or dict
+    One metric or several, as in GridSearchCV. None is accuracy, or R² for regression.
+refit : bool, str or callable
+    Train the best cell on all rows, as `best_estimator_`. With several metrics, the name of the
+    one that chooses it. A function takes `cv_results_`, and returns the cell's position.
+return_train_score : bool
+    Also score each fold's training rows.
 kernel : str or callable
     "rbf", "linear", "poly", "sigmoid", "laplacian", "exponential", "multiquadric",
     "inverse_multiquadric", "wavelet", or a function from two sets of samples to their matrix.

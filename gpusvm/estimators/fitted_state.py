@@ -17,6 +17,7 @@ from gpusvm.estimators.regressors import SVR, NuSVR
 from gpusvm.estimators.report import LinearReport, Report
 from gpusvm.estimators.scaling import RangeScaler
 from gpusvm.estimators.search import SVCCV, SVRCV
+from gpusvm.estimators.search_results import set_best
 from gpusvm.kernels.formulas import Kernel
 from gpusvm.model.machine import Machine
 from gpusvm.model.multiclass import OneVsOne, OneVsRest, Strategy, Tree
@@ -25,6 +26,7 @@ from gpusvm.training.fit import WarmStart
 
 _SVMS = {kind.__name__: kind for kind in (SVC, NuSVC, SVR, NuSVR, OneClassSVM)}
 _LINEAR = {kind.__name__: kind for kind in (LinearSVC, LinearSVR)}
+ESTIMATORS: dict[str, Any] = _SVMS | _LINEAR  # that scikit-learn has too
 _SEARCHES = {kind.__name__: kind for kind in (SVCCV, SVRCV)}
 _STRATEGIES = {OneVsOne: "ovo", ReorderedPairs: "ovo", OneVsRest: "ovr", Tree: "tree"}
 # The attributes that a pickle holds as a record. Any other is the user's, or has a public name.
@@ -83,7 +85,7 @@ def to_state(svm: Any, attributes: dict[str, Any]) -> dict[str, Any]:
 def restore_state(svm: Any) -> None:
     """Put the private attributes in place of the record that `to_state` made of them."""
     if fields := vars(svm).pop("_gpusvm_record", None):
-        _restore_fields(svm, fields)
+        restore_fields(svm, fields)
     if warm := vars(svm).pop("_gpusvm_warm_start", None):
         svm._warm = WarmStart(**warm)
 
@@ -102,7 +104,7 @@ def _estimator_record(model: Any) -> Svm | Linear | Search:
     return Search(
         **_common(model),
         results=model.cv_results_,
-        best_index=model.best_index_,
+        best_index=getattr(model, "best_index_", None),
         n_splits=model.n_splits_,
         labels=getattr(model, "classes_", None),
         best=_svm_record(model.best_estimator_) if hasattr(model, "best_estimator_") else None,
@@ -182,11 +184,11 @@ def _svm(record: Svm) -> Any:
         model.class_weight_ = classes.weights
         if classes.vote_order is not None:
             model.label_order_ = classes.labels[classes.vote_order]
-    _restore_fields(model, vars(record) | {"classes": classes and vars(classes)})
+    restore_fields(model, vars(record) | {"classes": classes and vars(classes)})
     return model
 
 
-def _restore_fields(model: Any, fields: dict[str, Any]) -> None:
+def restore_fields(model: Any, fields: dict[str, Any]) -> None:
     model._machine = Machine(
         kernel=Kernel(fields["kernel"], fields["gamma"], fields["degree"], fields["coef0"]),
         vectors=fields["vectors"],
@@ -272,14 +274,12 @@ def _linear(record: Linear) -> Any:
 
 def _search(record: Search) -> Any:
     model = _bare(_SEARCHES[record.estimator], record)
-    model.cv_results_ = results = {
+    model.cv_results_ = {
         name: np.ma.array(column) if name.startswith("param_") else column
         for name, column in record.results.items()
     }
     model.n_splits_ = record.n_splits
-    model.best_index_ = record.best_index
-    model.best_params_ = results["params"][record.best_index]
-    model.best_score_ = float(results["mean_test_score"][record.best_index])
+    set_best(model, record.best_index)
     if record.labels is not None:
         model.classes_ = record.labels
     if record.best is not None:

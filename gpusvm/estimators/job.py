@@ -93,7 +93,7 @@ def open_job(
                     seconds = cpu_seconds(X, fits * FIT_SHARE * count * count, kernel, threads)
                     backend = backends.choose_backend(svm.backend, seconds)
                     samples = Samples.of(X, kernel, zero_sum, backend, threads)
-            kernel = replace(kernel, gamma=_resolved_gamma(svm.gamma, kernel, samples))
+            kernel = replace(kernel, gamma=resolved_gamma(svm.gamma, kernel, samples))
             yield Job(X, rows, weight, samples, kernel, settings)
     finally:
         samples = None  # type: ignore[assignment]  # it holds X on the device
@@ -112,7 +112,7 @@ def _settings(svm: KernelEstimator, progress: ProgressBar) -> Settings:
     )
 
 
-def _resolved_gamma(gamma: str | float, kernel: Kernel, samples: Samples) -> float:
+def resolved_gamma(gamma: str | float, kernel: Kernel, samples: Samples) -> float:
     stats = samples.stats
     if stats is None:
         return 0.0

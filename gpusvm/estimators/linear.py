@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn import svm
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -40,6 +39,7 @@ from gpusvm.estimators.parameters import (
 )
 from gpusvm.estimators.pickling import Versioned
 from gpusvm.estimators.report import LinearReport, check_planes
+from gpusvm.estimators.sklearn_state import THEIRS
 from gpusvm.estimators.work import cpu_seconds, wakes_blas
 from gpusvm.kernels.columns import UsedColumns
 from gpusvm.kernels.formulas import Kernel
@@ -49,7 +49,6 @@ from gpusvm.training.linear import Task, one_vs_rest, regression, train_planes
 
 _LINEAR = Kernel("linear")
 _VALUES_A_ROW = 1000  # kernel values take about as long as one row of one problem
-_LIBLINEAR = svm.LinearSVC  # taken now, in case sklearn.svm is later given ours
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -246,7 +245,7 @@ class LinearSVC(ScoredClassifier, LinearModel):
     ) -> LinearReport:
         if self.penalty == "l2" and self.multi_class == "ovr":
             return super()._train(X, y, weight, threads, settings)
-        peer = _LIBLINEAR()
+        peer = THEIRS["LinearSVC"]()
         peer.set_params(**{name: getattr(self, name) for name in peer.get_params()})
         peer.fit(to_host(X), checked_targets(self, y, len(weight), numeric=False), weight)
         self.classes_, self.coef_, self.intercept_ = peer.classes_, peer.coef_, peer.intercept_

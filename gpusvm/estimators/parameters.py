@@ -127,7 +127,10 @@ RULES: dict[str, Rule] = {
     "solver": word("block", "platt", "simplified"),
     "multiclass": word("ovo", "ovr", "tree"),
     "warm_start": _BOOLEAN,
-    "refit": _BOOLEAN,
+    "refit": _either(
+        _BOOLEAN, (lambda x: isinstance(x, str), "a metric"), (callable, "a function")
+    ),
+    "return_train_score": _BOOLEAN,
 }
 LINEAR_RULES = RULES | {
     "C": _POSITIVE,

@@ -43,7 +43,7 @@ class Prediction(Attributes):
             count = sample_count(X)
             columns = machine.intercept if kernel.name == "linear" else machine.support
             seconds = cpu_seconds(X, count * len(columns), kernel, threads)
-            backend = backends.choose_backend(self.backend, seconds, warn=False)
+            backend = backends.for_prediction(self.backend, seconds)
             with one_blas_thread(count > _FEW_ROWS and wakes_blas(X, count, len(columns), kernel)):
                 return machine.evaluate(X, count, finish, backend, threads, signs)
 

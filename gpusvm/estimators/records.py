@@ -153,7 +153,7 @@ class Linear(Record):
 @dataclass(frozen=True, kw_only=True)
 class Search(Record):
     results: dict[str, Any]
-    best_index: int
+    best_index: int | None
     n_splits: int
     labels: NDArray | None
     best: Svm | None

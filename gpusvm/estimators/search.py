@@ -1,16 +1,12 @@
 """SVCCV and SVRCV: C and gamma chosen by cross-validation."""
 
-import inspect
-import warnings
 from abc import ABC
-from contextlib import nullcontext
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.stats import rankdata
-from sklearn.exceptions import ConvergenceWarning, FitFailedWarning, NotFittedError
-from sklearn.metrics import check_scoring, get_scorer
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -20,9 +16,9 @@ from gpusvm.backends.blas import one_blas_thread
 from gpusvm.estimators import docstrings as docs
 from gpusvm.estimators.base import KernelEstimator
 from gpusvm.estimators.classifiers import SVC
-from gpusvm.estimators.filters import one_at_a_time
 from gpusvm.estimators.inputs import to_host
 from gpusvm.estimators.job import Job
+from gpusvm.estimators.metrics import Metrics, metric_of
 from gpusvm.estimators.parameters import (
     ClassifierOptions,
     Options,
@@ -31,11 +27,12 @@ from gpusvm.estimators.parameters import (
     has_probabilities,
 )
 from gpusvm.estimators.regressors import SVR
-from gpusvm.estimators.validation import Cell, CellResult, OutOfTimeError, Validation, middle_first
+from gpusvm.estimators.search_results import best_cell, results_of, set_best
+from gpusvm.estimators.validation import Cell, Grid, Validation
 
 _DEFAULT_CS = np.array([0.1, 1, 10, 100, 1000])  # for regression, times the spread of y
 _DEFAULT_GAMMAS = 4.0 ** np.arange(-2, 3)  # times gamma="scale"
-_OWN = ("Cs", "gammas", "cv", "scoring", "refit")
+_OWN = ("Cs", "gammas", "cv", "scoring", "refit", "return_train_score", "epsilons")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -44,7 +41,8 @@ class Search(Options, ABC):
     gammas: Any = None
     cv: Any = None
     scoring: Any = None
-    refit: bool = True
+    refit: bool | str | Callable[[dict[str, Any]], int] = True
+    return_train_score: bool = False
 
     _searched: ClassVar[type[KernelEstimator]]
 
@@ -52,41 +50,35 @@ class Search(Options, ABC):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every C and gamma on the folds of `cv`. With `refit`, train the best on all X."""
         check_parameters(self)
-        Cs = _axis("Cs", self.Cs)
-        gammas = _axis("gammas", self.gammas)
-        if isinstance(self.scoring, list | tuple | set | dict):
-            raise ValueError("scoring must be one metric: a name, a function or None.")
+        Cs, gammas = _numbers("Cs", self.Cs), _gammas(self.gammas)
+        epsilons = _numbers("epsilons", getattr(self, "epsilons", None))
         if hasattr(X, "columns"):  # a Dask frame cannot be split by position
             X = to_host(X)
         estimator = self._searched(**{k: v for k, v in self.get_params().items() if k not in _OWN})
-        scorer = check_scoring(estimator, self.scoring)
-        weight = self._scoring_weight(sample_weight)
+        metrics = Metrics(estimator, self.scoring, sample_weight)
+        metrics.check_refit(self.refit)
 
-        def score_cell(model: Any, X_test: Any, test: NDArray) -> float:
-            options = {}
-            if weight is not None:
-                options["sample_weight"] = np.broadcast_to(weight, len(validation.y))[test]
-            with one_blas_thread(False), self._scorer_turn():  # the scorer may be the user's
-                return float(scorer(model, X_test, validation.y[test], **options))
+        def score_cell(model: Any, X_test: Any, test: NDArray) -> dict[str, float]:
+            with one_blas_thread(False):  # the scorer may be the user's
+                return metrics(model, X_test, validation.y, test)
 
-        def grid(job: Job) -> tuple[NDArray, NDArray]:
-            own_Cs = _DEFAULT_CS * (job.rows.y.std() or 1) if Cs is None else Cs
+        def grid(job: Job) -> Grid:
+            own = gammas or (job.kernel.gamma * _DEFAULT_GAMMAS).tolist()
             if job.kernel.is_given or job.kernel.name == "linear":  # these have no gamma
-                return own_Cs, np.array([job.kernel.gamma]) if gammas is None else gammas[:1]
-            return own_Cs, job.kernel.gamma * _DEFAULT_GAMMAS if gammas is None else gammas
+                own = [job.kernel.gamma if not gammas or isinstance(own[0], str) else own[0]]
+            own_Cs = Cs or _DEFAULT_CS * (job.rows.y.std() or 1)
+            return Grid(np.array(own_Cs), epsilons or [getattr(self, "epsilon", 0)], own)
 
-        grid_size = len(_DEFAULT_CS if Cs is None else Cs)
-        grid_size *= len(_DEFAULT_GAMMAS if gammas is None else gammas)
+        size = len(Cs or _DEFAULT_CS) * len(gammas or _DEFAULT_GAMMAS) * len(epsilons or [0])
         validation = Validation(
             estimator=estimator, X=X, y=y, sample_weight=sample_weight, cv=self.cv, groups=groups,
-            evaluate=score_cell, grid_size=grid_size,
+            evaluate=score_cell, grid_size=size, on_training_rows=self.return_train_score,
         )  # fmt: skip
         cells = validation.run(grid)
-        results = _results(cells, validation.Cs, validation.gammas, len(validation.folds))
-        best = int(results["rank_test_score"].argmin())
-        if np.isnan(results["mean_test_score"][best]):  # max_time left no cell with a score
-            c, g = middle_first(validation.Cs)[0], middle_first(validation.gammas)[0]
-            best = c * len(validation.gammas) + g
+        results = results_of(
+            cells, validation.grid, len(validation.folds), bool(epsilons), list(metrics.scorers)
+        )
+        best = best_cell(results, self.refit, validation)
         learnt = vars(validation.template)
         if self.refit:
             if self.backend == "cupy" and not backends.gpu_status()[0]:
@@ -100,9 +92,7 @@ class Search(Options, ABC):
             setattr(self, name, learnt[name])
         self.cv_results_ = results
         self.n_splits_ = len(validation.folds)
-        self.best_index_ = best
-        self.best_params_ = results["params"][best]
-        self.best_score_ = float(results["mean_test_score"][best])
+        set_best(self, best)
         if self.refit:
             self.best_estimator_: Any = estimator
         return self
@@ -115,31 +105,9 @@ class Search(Options, ABC):
     @docs.returns("score")
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The score of `best_estimator_`, by `scoring`."""
-        best = self._best()
-        weight = self._scoring_weight(sample_weight)
-        options = {} if weight is None else {"sample_weight": weight}
-        with self._scorer_turn():
-            return float(check_scoring(best, self.scoring)(best, to_host(X), to_host(y), **options))
-
-    def _scorer_turn(self) -> Any:
-        """Only scikit-learn's own scorers are known to need one."""
-        return one_at_a_time() if isinstance(self.scoring, str) else nullcontext()
-
-    def _scoring_weight(self, sample_weight: Any) -> NDArray | None:
-        """As in GridSearchCV, a metric gets the weights if it has a parameter of their name."""
-        if sample_weight is None:
-            return None
-        metric = self.score if self.scoring is None else get_scorer(self.scoring)
-        if isinstance(metric, type(get_scorer("accuracy"))):  # make_scorer's, around one function
-            metric = next(filter(callable, vars(metric).values()))
-        if "sample_weight" in inspect.signature(metric).parameters:
-            return np.asarray(to_host(sample_weight))
-        warnings.warn(
-            f"scoring={self.scoring!r} does not support sample_weight, so every row counts alike "
-            "in the scores.",
-            stacklevel=3,
-        )
-        return None
+        best, y = self._best(), np.asarray(to_host(y))
+        scores = Metrics(best, self.scoring, sample_weight)(best, to_host(X), y, slice(None))
+        return scores[metric_of(self.refit, list(scores))]
 
     @property
     def n_iter_(self) -> Any:
@@ -185,6 +153,7 @@ class SVRCV(Search, RegressorOptions):
     """SVR with C and gamma chosen from `Cs` and `gammas` by cross-validation."""
 
     epsilon: float = 0.1
+    epsilons: Any = None
 
     _searched = SVR
 
@@ -196,8 +165,10 @@ def held_out_predictions(estimator: KernelEstimator, X: Any, y: Any, cv: Any) ->
         evaluate=lambda model, X, _: model.predict(X),
     )  # fmt: skip
     C = np.array([estimator._formulation().C])
-    cells = validation.run(lambda job: (C, np.array([job.kernel.gamma])))
-    predictions = [cells[Cell(0, 0, f)].value for f in range(len(validation.folds))]
+    cells = validation.run(
+        lambda job: Grid(C, [estimator._formulation().epsilon], [job.kernel.gamma])
+    )
+    predictions = [cells[Cell(0, 0, 0, f)].value for f in range(len(validation.folds))]
     for value in predictions:
         if isinstance(value, Exception):
             raise value
@@ -205,55 +176,26 @@ def held_out_predictions(estimator: KernelEstimator, X: Any, y: Any, cv: Any) ->
     return np.concatenate(predictions)[order.argsort()]
 
 
-def _axis(name: str, values: Any) -> NDArray | None:
+def _numbers(name: str, values: Any) -> list[float] | None:
     if values is None:
         return None
-    axis = np.asarray(to_host(values))
-    if axis.ndim != 1 or axis.dtype.kind not in "iuf" or not (axis > 0).all():
-        raise ValueError(f"{name} must be a list of positive numbers, or None. Got {values!r}.")
+    axis, may_be_zero = np.asarray(to_host(values)), name == "epsilons"
+    if (
+        axis.ndim != 1
+        or axis.dtype.kind not in "iuf"
+        or not ((axis > 0) | ((axis == 0) & may_be_zero)).all()
+    ):
+        kind = "numbers, zero or more" if may_be_zero else "positive numbers"
+        words = ', "scale" and "auto"' * (name == "gammas")
+        raise ValueError(f"{name} must be a list of {kind}{words}, or None. Got {values!r}.")
     if not len(axis):
         raise ValueError(f"{name} is empty: the grid needs at least one value.")
-    return axis.astype(np.float64)
+    return list(axis.astype(np.float64).tolist())
 
 
-def _results(
-    cells: dict[Cell, CellResult], Cs: NDArray, gammas: NDArray, folds: int
-) -> dict[str, Any]:
-    """As in GridSearchCV. A cell that failed or was not finished scores NaN, and ranks last."""
-    table = np.empty((3, len(Cs), len(gammas), folds))
-    failures = {}
-    late = set()
-    for cell, (value, *seconds) in cells.items():
-        if isinstance(value, OutOfTimeError):
-            late.add(cell[:2])
-            value = np.nan
-        elif isinstance(value, Exception):
-            failures[f"C={Cs[cell.C]:g}, gamma={gammas[cell.gamma]:g}"] = value
-            value = np.nan
-        table[:, *cell] = value, *seconds
-    scores, fit_time, score_time = table.reshape(3, -1, folds)
-    reasons = "".join(f"\n{cell}: {error}" for cell, error in failures.items())
-    if late:
-        warnings.warn(
-            f"The search stopped at max_time with {len(late)} of {len(scores)} cells unfinished. "
-            "They score NaN. If all do, the middle of the grid is taken. Allow it more time.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
-    elif np.isnan(scores.mean(axis=1)).all():
-        raise ValueError(f"No cell of the grid has a score.{reasons}")
-    if failures:
-        warnings.warn(f"Some cells failed, and score NaN.{reasons}", FitFailedWarning, stacklevel=3)
-    params = [{"C": float(C), "gamma": float(gamma)} for C in Cs for gamma in gammas]
-    results: dict[str, Any] = {}
-    for name, values in ("fit_time", fit_time), ("score_time", score_time):
-        results |= {f"mean_{name}": values.mean(axis=1), f"std_{name}": values.std(axis=1)}
-    results |= {f"param_{name}": np.ma.array([p[name] for p in params]) for name in ("C", "gamma")}
-    results |= {"params": params} | {f"split{f}_test_score": scores[:, f] for f in range(folds)}
-    mean = scores.mean(axis=1)
-    rank = rankdata(-np.nan_to_num(mean, nan=-np.inf), method="min").astype(np.int32)
-    return results | {
-        "mean_test_score": mean,
-        "std_test_score": scores.std(axis=1),
-        "rank_test_score": rank,
-    }
+def _gammas(values: Any) -> list[Any] | None:
+    if not isinstance(values, list | tuple | np.ndarray) or not np.ndim(values):
+        return _numbers("gammas", values)
+    is_word = [isinstance(value, str) and value in ("scale", "auto") for value in values]
+    numbers = _numbers("gammas", [1 if w else v for v, w in zip(values, is_word, strict=True)])
+    return [str(v) if w else n for v, w, n in zip(values, is_word, numbers or (), strict=True)]

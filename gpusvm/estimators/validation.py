@@ -1,9 +1,11 @@
 """Cross-validation of an estimator over a grid, with the work shared among its cells."""
 
 import copy
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +18,11 @@ from gpusvm.estimators.base import KernelEstimator
 from gpusvm.estimators.classifiers import Classifier
 from gpusvm.estimators.filters import one_at_a_time
 from gpusvm.estimators.inputs import exact_labels, is_dask, on_device, to_host
-from gpusvm.estimators.job import Job, open_job
+from gpusvm.estimators.job import Job, open_job, resolved_gamma
 from gpusvm.estimators.prediction import KnownDecisions
 from gpusvm.estimators.report import check_convergence
 from gpusvm.kernels.given import take_samples
-from gpusvm.kernels.matrix import KernelMatrix
+from gpusvm.kernels.matrix import KernelMatrix, Samples
 from gpusvm.kernels.stored import StoredMeasures
 from gpusvm.solver.solve import Solver
 from gpusvm.training.fit import Outcome
@@ -39,17 +41,29 @@ class Fold(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """One fold at one C and gamma, each given by its position."""
+    """One fold at one C, epsilon and gamma, each given by its position."""
 
     C: int
+    epsilon: int
     gamma: int
     fold: int
+
+
+class Grid(NamedTuple):
+    Cs: NDArray
+    epsilons: list[float]
+    gammas: list[float | str]  # as in GridSearchCV, "scale" is that of each fold's own rows
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.Cs), len(self.epsilons), len(self.gammas)
 
 
 class CellResult(NamedTuple):
     value: Any  # what `evaluate` returned, or the error that made the cell fail
     fit_seconds: float  # an even share of the work that was done together
     score_seconds: float
+    on_training_rows: Any = None  # the value there, if that was asked for
 
 
 class Trained(NamedTuple):
@@ -69,18 +83,23 @@ class Validation:
     cv: Any
     groups: Any = None
     evaluate: Callable[[Any, Any, NDArray], Any]
-    grid_size: int = 1  # pairs of C and gamma
+    grid_size: int = 1  # cells for each fold
+    on_training_rows: bool = False  # too
     needs_two_classes: bool = True  # or else a fold that is left with one predicts that one
 
-    def run(self, grid: Callable[[Job], tuple[NDArray, NDArray]]) -> dict[Cell, CellResult]:
-        """`grid` gives the Cs and gammas, which may depend on the data."""
+    def run(self, grid: Callable[[Job], Grid]) -> dict[Cell, CellResult]:
+        """The grid may depend on the data."""
         if is_dask(self.X):
             raise ValueError("Cross-validated search is not available on Dask arrays.")
         self.results: dict[Cell, CellResult] = {}
         self.template = clone(self.estimator)
         fits = max(1, self.grid_size / 2)  # folds and cells share most of their work
         with open_job(self.template, self.X, self.y, self.sample_weight, fits) as job:
-            self.Cs, self.gammas = grid(job)
+            self.grid = grid(job)
+            self.Cs = self.grid.Cs
+            self.gammas = np.array(
+                [resolved_gamma(g, job.kernel, job.samples) for g in self.grid.gammas]
+            )
             if self.y is not None:
                 self.y = np.asarray(exact_labels(to_host(self.y))).ravel()
             with one_at_a_time():
@@ -94,15 +113,15 @@ class Validation:
                     missing: Exception = OutOfTimeError("max_time ran out before it was trained")
                 except ValueError as error:
                     missing = error.with_traceback(None)
-                for c, f in np.ndindex(len(self.Cs), len(self.folds)):
-                    self.results.setdefault(Cell(c, g, f), CellResult(missing, 0, 0))
+                for c, e, f in np.ndindex(len(self.Cs), len(self.grid.epsilons), len(self.folds)):
+                    self.results.setdefault(Cell(c, e, g, f), CellResult(missing, 0, 0))
             del job, stored  # they hold memory on the device
         return self.results
 
     @property
     def _compares_cells(self) -> bool:
         """If so, each must be trained in full or not at all."""
-        return len(self.Cs) * len(self.gammas) > 1
+        return math.prod(self.grid.shape) > 1
 
     def _split(self, job: Job) -> list[Fold]:
         splitter = check_cv(self.cv, self.y, classifier=is_classifier(self.template))
@@ -149,22 +168,34 @@ class Validation:
         return StoredMeasures(matrix)
 
     def _run_gamma(self, job: Job, g: int, stored: StoredMeasures | None) -> None:
-        template = self.template
         folds = np.arange(len(self.folds))
+        if self.grid.gammas[g] != "scale":
+            self._run_folds(job, g, float(self.gammas[g]), folds, stored)
+            return
+        for f, fold in enumerate(self.folds):
+            own = job.X[fold.train], job.kernel, True, job.samples.backend, job.samples.threads
+            gamma = resolved_gamma("scale", job.kernel, Samples.of(*own))
+            self._run_folds(job, g, gamma, folds[f : f + 1], stored)
+
+    def _run_folds(
+        self, job: Job, g: int, gamma: float, folds: NDArray, stored: StoredMeasures | None
+    ) -> None:
+        template = self.template
         if self._compares_cells and job.settings.out_of_time:
             return
-        kernel = replace(job.kernel, gamma=float(self.gammas[g]))
-        matrix = job.samples.matrix(kernel, job.rows.order, template.precision)
+        matrix = job.samples.matrix(
+            replace(job.kernel, gamma=gamma), job.rows.order, template.precision
+        )
         solver = template._solver(job, stored.serving(matrix) if stored else matrix)
         if getattr(template, "multiclass", "") == "tree":  # each fold grows a tree of its own
             batches = spans(len(folds), 1)
         else:
             splits = template._learn_splits(job.rows, matrix)
             batches = fold_batches(solver, job.rows, splits, len(folds))
-        for batch in batches:
-            self._run_path(job, solver, g, folds[batch].tolist())
+        for e, batch in product(range(len(self.grid.epsilons)), batches):
+            self._run_path(job, solver, e, g, folds[batch].tolist())
 
-    def _run_path(self, job: Job, solver: Solver, g: int, folds: list[int]) -> None:
+    def _run_path(self, job: Job, solver: Solver, e: int, g: int, folds: list[int]) -> None:
         started = time.perf_counter()
         template = self.template
         weights = np.array([self._fold_weights(job, self.folds[f].train) for f in folds])
@@ -172,44 +203,47 @@ class Validation:
         seen = replace(job.rows, edges=trained.searchsorted(job.rows.edges))
         splits = template._learn_splits(seen, solver.matrix.subset(trained))
         if not self.results:
-            cells = len(self.Cs) * len(self.folds) * len(self.gammas)
+            cells = len(self.folds) * math.prod(self.grid.shape)
             job.settings.progress.expect((int(splits.problem[-1]) + 1) * cells)
-        formulation = template._formulation()
+        formulation = replace(template._formulation(), epsilon=self.grid.epsilons[e])
         for outcomes in train_path(
             solver, formulation, job.rows, splits, weights, self.Cs, template.tol
         ):
             share = (time.perf_counter() - started) / (len(outcomes) * len(folds))
             late = self._compares_cells and job.settings.out_of_time
             for f in folds:
-                path = [Trained(Cell(c, g, f), own.pop(0), share) for c, own in outcomes.items()]
+                path = [Trained(Cell(c, e, g, f), own.pop(0), share) for c, own in outcomes.items()]
                 path = [each for each in path if not late or each.outcome.converged.all()]
-                self._evaluate_fold(job, solver, self.folds[f].held_out, path)
+                self._evaluate_fold(job, solver, self.folds[f], path)
             if late:
                 return
             started = time.perf_counter()
 
-    def _evaluate_fold(
-        self, job: Job, solver: Solver, held_out: NDArray, path: list[Trained]
-    ) -> None:
-        if on_device(job.X):
-            X = to_host(job.X[held_out])
-        else:
-            X = take_samples(self._indexable(job), held_out)
-        outcomes = [trained.outcome for trained in path]
-        known = []
-        if 0 < len(held_out) * sum(outcome.count for outcome in outcomes) <= _KNOWN_VALUES:
-            known = decisions_at(solver, job.rows, outcomes, held_out)
+    def _evaluate_fold(self, job: Job, solver: Solver, fold: Fold, path: list[Trained]) -> None:
+        outcomes, parts = [trained.outcome for trained in path], []
+        for rows in (fold.held_out, fold.train)[: 1 + self.on_training_rows]:
+            X = (
+                to_host(job.X[rows])
+                if on_device(job.X)
+                else take_samples(self._indexable(job), rows)
+            )
+            is_few = 0 < len(rows) * sum(outcome.count for outcome in outcomes) <= _KNOWN_VALUES
+            parts.append(
+                (rows, X, decisions_at(solver, job.rows, outcomes, rows) if is_few else [])
+            )
         for place, (cell, outcome, fit_seconds) in enumerate(path):
-            started = time.perf_counter()
+            started, values = time.perf_counter(), []
             formulation = replace(self.template._formulation(), C=self.Cs[cell.C])
             try:
                 check_convergence(outcome, formulation, job.settings, self.template.tol)
                 model = self._fitted(job, solver.matrix, outcome, cell)
-                model._known = KnownDecisions(X, known[place]) if known else None
-                value = self.evaluate(model, X, held_out)
+                for rows, X, known in parts:
+                    model._known = KnownDecisions(X, known[place]) if known else None
+                    values.append(self.evaluate(model, X, rows))
             except Exception as error:  # a user's scorer may raise anything
-                value = error
-            self.results[cell] = CellResult(value, fit_seconds, time.perf_counter() - started)
+                values = [error]
+            seconds = time.perf_counter() - started
+            self.results[cell] = CellResult(values[0], fit_seconds, seconds, *values[1:])
 
     def _indexable(self, job: Job) -> Any:
         """A frame stays one, since the estimator has learnt its column names."""
@@ -220,6 +254,8 @@ class Validation:
         model.gamma = matrix.kernel.gamma
         if hasattr(model, "C"):
             model.C = float(self.Cs[cell.C])
+        if hasattr(model, "epsilon"):
+            model.epsilon = self.grid.epsilons[cell.epsilon]
         model._adopt(job, matrix, outcome)
 
         def probabilities(X: Any) -> Any:

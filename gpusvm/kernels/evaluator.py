@@ -1,13 +1,13 @@
 """A way to evaluate a kernel: one layout of the data, at one precision."""
 
 from abc import ABC, abstractmethod
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpusvm.backends.base import Array, Backend, Destination, NDArray, Terms
 from gpusvm.backends.costs import Rate
-from gpusvm.backends.jit import compiled
 from gpusvm.backends.threads import Threads, spans
 from gpusvm.kernels.formulas import Kernel
 
@@ -106,25 +106,12 @@ def in_chunks(rows: NDArray, terms: Terms, height: int) -> list[Chunk]:
         return [Chunk(rows, terms)]
     if not pieces:
         return []
-    ordered = Terms(*map(np.empty_like, terms))
-    ends = np.zeros(len(pieces) + 1, np.intp)
-    _sort_by_piece(ordered, ends, terms, pieces[0].stop)
-    parts = map(slice, [0, *ends.tolist()], ends.tolist(), strict=False)
+    piece, source = np.divmod(terms.source, pieces[0].stop)
+    # Stable, to keep the targets in order. For short integers, it is a counting sort.
+    order = piece.astype(np.min_scalar_type(len(pieces))).argsort(kind="stable")
+    ordered = terms.target[order], source[order], terms.weight[order]
+    ends = np.bincount(piece, minlength=len(pieces)).cumsum().tolist()
     return [
-        Chunk(rows[span], Terms(ordered.target[part], ordered.source[part], ordered.weight[part]))
-        for span, part in zip(pieces, parts, strict=False)
+        Chunk(rows[span], Terms(*(array[start:stop] for array in ordered)))
+        for span, (start, stop) in zip(pieces, pairwise([0, *ends]), strict=True)
     ]
-
-
-@compiled
-def _sort_by_piece(out: Terms, ends: NDArray, terms: Terms, height: int) -> None:
-    """A counting sort, which keeps the targets in order."""
-    for source in terms.source:
-        ends[source // height + 1] += 1
-    for piece in range(1, len(ends)):
-        ends[piece] += ends[piece - 1]
-    for t in range(len(terms.source)):
-        piece, source = divmod(terms.source[t], height)
-        at = ends[piece]
-        out.target[at], out.source[at], out.weight[at] = terms.target[t], source, terms.weight[t]
-        ends[piece] += 1

@@ -23,6 +23,7 @@ _USEFUL_ERROR = 1e-4  # an evaluator that may be worse than this is not worth st
 _EXACT_ERROR = 1e-12  # small jobs have time for an evaluator as good as this
 _FLOAT32_RANGE = 1e12  # of kernel values, leaving room for their squares and sums
 _SMALL_WORK = 3e7  # multiply-adds in a whole Gram matrix
+_LEAST_SAVING = 3e6  # nanoseconds, for which loops of their own are worth compiling
 _DENSE_VALUES = 1 << 20  # sparse data this small is always made dense
 _DENSE_GROWTH = 32  # and larger data if that is no more than this many values a non-zero
 
@@ -57,7 +58,7 @@ def evaluators_for(
 
     A float32 one that follows those on a grid is only for new rows that are off it, so
     `Samples.matrix` leaves it out.
-    With `many_rows` to predict, small data keeps its precision, but repays the quickest product.
+    With `many_rows` to predict, data of any size repays the quickest product.
     """
     if stats is None:
         given = CallableEvaluator if callable(kernel.name) else PrecomputedEvaluator
@@ -72,10 +73,10 @@ def evaluators_for(
     dtypes = ["float32", "float64"] if fast else ["float64"]
     too_wide = sp.issparse(X) and n * d > max(_DENSE_VALUES, _DENSE_GROWTH * X.nnz)
 
-    formula = kernel.formula
+    formula, values = kernel.formula, np.inf if many_rows else 0 if small else n * n
     evaluators: list[KernelEvaluator] = []
     if formula.measure != "l1" and not formula.frequency:
-        product = _quickest_product(kernel, stats, small and not many_rows, too_wide, backend.costs)
+        product = _quickest_product(kernel, stats, values, too_wide, backend.costs)
         evaluators = [product(kernel, backend, dtype, stats) for dtype in dtypes]
         if fast and kernel.name in ("rbf", "poly") and (grid := find_grid()):
             served = dtypes if grid.serves_float64 else dtypes[:1]
@@ -96,12 +97,10 @@ def evaluators_for(
 
 
 def _quickest_product(
-    kernel: Kernel, stats: DataStats, small: bool, too_wide: bool, costs: Costs
+    kernel: Kernel, stats: DataStats, values: float, too_wide: bool, costs: Costs
 ) -> type[ProductEvaluator]:
     if kernel.name == "linear" and not too_wide:
         return LinearEvaluator
-    if small and not too_wide:
-        return DenseEvaluator
     options: dict[type[ProductEvaluator], float] = {}
     if not too_wide:
         options[DenseEvaluator] = costs.dense.at(stats.features)
@@ -109,4 +108,7 @@ def _quickest_product(
         options[StripEvaluator] = costs.strips.at(stats.nonzeros)
     elif stats.is_very_sparse or too_wide:
         options[SparseEvaluator] = costs.sparse.at(stats.nonzeros)
-    return min(options, key=options.__getitem__)
+    quickest = min(options, key=options.__getitem__)
+    if not too_wide and not values * (options[DenseEvaluator] - options[quickest]) > _LEAST_SAVING:
+        return DenseEvaluator
+    return quickest

@@ -30,7 +30,7 @@ class SparseEvaluator(ProductEvaluator):
         if not sp.issparse(X):
             X, rows = backend.host_rows(X, rows)
         matrix = Compressed.of(X, rows, self.centre, self.scale, self.dtype, threads)
-        halves = backend.asarray(matrix.squared_norms(-0.5))
+        halves = backend.asarray(-0.5 * matrix.squared_norms())
         offsets = halves if self.distance else backend.zeros(halves.shape, self.dtype)
         return SparsePoints(backend.sparse(matrix), offsets, halves)
 

@@ -53,12 +53,12 @@ def data_stats(X: Any, centred: bool, backend: Backend, threads: Threads) -> Dat
         median = sparse_median(X)
         shifted = _shifted(X, median)
         placed = shifted if centred or not median.any() else _shifted(X, 0 * median)
-        norms = placed.squared_norms(1.0)
+        norms = placed.squared_norms()
         columns = np.bincount(shifted.indices, shifted.data, len(median))
         folded = X.data, X.indices % len(_DIRECTION), X.indptr
         hashes = sp.csr_array(folded, shape=(len(norms), len(_DIRECTION))) @ _DIRECTION
         moments = Moments(
-            norms, np.diff(placed.indptr), hashes, shifted.squared_norms(1.0), columns[None]
+            norms, np.diff(placed.indptr), hashes, shifted.squared_norms(), columns[None]
         )
     else:
         sample = backend.take_rows(X, backend.asarray(sample_rows(X.shape[0])))

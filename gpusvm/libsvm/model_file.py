@@ -26,8 +26,7 @@ from gpusvm.io.container import MAGIC
 from gpusvm.io.contents import MAX_BYTES, MAX_FEATURES, DataError, check_limit
 from gpusvm.libsvm.model_text import COLUMNS_MARK, MAX_INT, ModelText, model_lines
 from gpusvm.model.coefficient_table import from_table, to_table
-from gpusvm.model.multiclass import OneVsOne
-from gpusvm.model.planes import normals_of
+from gpusvm.model.planes import as_vectors, normals_of
 from gpusvm.model.reordered import pairs_in_order
 
 _TYPES = {
@@ -179,19 +178,17 @@ def in_label_order(svm: Svm, label_order: Any = None) -> Svm:
 
 
 def _without_planes(svm: Svm) -> Svm:
-    """LIBSVM has only support vectors. So each function's normal becomes its one vector."""
-    count, classes = len(svm.intercepts), svm.classes
+    classes = svm.classes
     if svm.planes is None or (classes and classes.strategy != "ovo"):  # which LIBSVM lacks anyway
         return svm
-    if classes:
-        first = OneVsOne(len(classes.labels)).pairs[0]
-        classes = replace(classes, support_counts=np.bincount(first, minlength=len(classes.labels)))
+    normals = normals_of(svm.coefficients, svm.vectors, svm.zero_sum, svm.planes)
+    plain = as_vectors(normals, len(classes.labels) if classes else 0)
     return replace(
         svm,
-        vectors=sp.csr_array(normals_of(svm.coefficients, svm.vectors, svm.zero_sum, svm.planes)),
-        support=np.full(count, -1),
-        coefficients=sp.eye_array(count, format="csr"),
-        classes=classes,
+        vectors=plain.vectors,
+        support=plain.support,
+        coefficients=plain.weights,
+        classes=classes and replace(classes, support_counts=plain.counts),
         zero_sum=False,
         planes=None,
     )

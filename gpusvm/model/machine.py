@@ -100,9 +100,9 @@ class Machine:
             return evaluate_planes(X, normals, self.intercept, finish, backend, threads)
         count = len(self.support)
         many = (
-            rows * count > _MANY_VALUES and not self.kernel.is_given and is_small(count, X.shape[1])
+            self.kernel.is_given or rows * count > _MANY_VALUES or not is_small(count, X.shape[1])
         )
-        key = backend.name, str(backend.device), many
+        key = type(backend), str(backend.device), many
         if key not in self._prepared:
             self._prepared[key] = Predictor(self, backend, threads, many)
         predictor: Predictor = self._prepared[key]

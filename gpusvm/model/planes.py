@@ -1,7 +1,7 @@
 """Linear decision functions, held as their normal vectors."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -54,6 +54,21 @@ def normals_of(weights: Sparse, vectors: Any, zero_sum: bool, planes: Sparse | N
     elif zero_sum and vectors.shape[0]:
         vectors = vectors - np.median(vectors[:63], axis=0)
     return weights @ vectors if planes is None else _others(weights, planes) @ vectors + planes
+
+
+class PlainVectors(NamedTuple):
+    vectors: Sparse
+    support: NDArray
+    weights: Sparse
+    counts: NDArray  # of vectors in each class
+
+
+def as_vectors(normals: Any, classes: int) -> PlainVectors:
+    """For LIBSVM, which has only support vectors: each function's normal becomes its one vector."""
+    count = normals.shape[0]
+    counts = np.arange(classes)[::-1]  # it belongs to the first class of its pair
+    weights = sp.eye_array(count, format="csr")
+    return PlainVectors(sp.csr_array(normals), np.arange(count), weights, counts)
 
 
 def origin_shift(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpusvm.backends import PLAIN
 from gpusvm.backends.base import Array, Backend, NDArray, Terms
 from gpusvm.backends.threads import Threads
 from gpusvm.kernels.error_bound import ErrorBound, confirming_sample, inflation
@@ -56,7 +57,9 @@ class Predictor:
         samples = Samples.of(machine.vectors, kernel, machine.balanced, backend, threads)
         assert samples.stats is not None
         self.row_stats = samples.row_stats(kernel, self.rows)
-        self.evaluators = samples.evaluators(kernel, self.row_stats, machine.precision, many_rows)
+        # Without compiled loops, confirming float32 would take longer than it saves.
+        precision = "float64" if backend is PLAIN else machine.precision
+        self.evaluators = samples.evaluators(kernel, self.row_stats, precision, many_rows)
         self.vectors, self.weights = samples.X, weights
         if kernel.name == "linear" and (centre := samples.stats.centre).any():
             self.intercept = machine.intercept + origin_shift(weights, machine.vectors, centre)

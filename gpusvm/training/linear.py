@@ -10,11 +10,10 @@ import scipy.sparse as sp
 from gpusvm.backends import NUMPY
 from gpusvm.backends.base import Backend, NDArray
 from gpusvm.backends.threads import Threads, spans
-from gpusvm.solver.linear.coordinate import most_together
 from gpusvm.solver.linear.design import Design
 from gpusvm.solver.linear.goals import DualityGap
 from gpusvm.solver.linear.problem import Problem
-from gpusvm.solver.linear.solve import solve_together
+from gpusvm.solver.linear.solve import most_together, solve_together
 from gpusvm.solver.settings import Settings
 
 _LARGEST = 1e150  # of |x|², so that its square is finite

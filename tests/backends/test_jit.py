@@ -45,11 +45,11 @@ def edit(path, old, new):
 
 def assert_cached(loop, result):
     assert loop(21) == result
-    assert loop.stats.cache_hits
-    assert not loop.stats.cache_misses
+    assert loop.dispatcher.stats.cache_hits
+    assert not loop.dispatcher.stats.cache_misses
 
 
-def test_the_internals_of_numba_are_as_jit_py_takes_them(start):
+def test_the_internals_of_numba_are_as_compiler_py_takes_them(start):
     files, loop = caching.IndexDataCacheFile, start()
     for method, names in {
         files.__init__: "self cache_path filename_base source_stamp",
@@ -82,7 +82,7 @@ def test_a_damaged_cache_heals(start, tmp_path, suffix, damage):
         path.write_bytes(damage(path.read_bytes()))
     loop = start()
     assert loop(21) == 42
-    assert loop.stats.cache_misses
+    assert loop.dispatcher.stats.cache_misses
     assert_cached(start(), 42)
 
 
@@ -121,7 +121,7 @@ def test_loops_compile_when_no_cache_folder_is_writable(monkeypatch):
         return 2 * x
 
     assert double(21) == 42
-    assert double.stats.cache_path is None
+    assert double.dispatcher.stats.cache_path is None
 
 
 @pytest.mark.parametrize(
@@ -132,19 +132,23 @@ def test_loops_compile_when_no_cache_folder_is_writable(monkeypatch):
         ("numba.core.caching:IndexDataCacheFile.save", ["self", "key", "data"]),
         ("numba.core.caching:IndexDataCacheFile.load", ["self", "key"]),
         ("numba.core.caching:IndexDataCacheFile._load_index", ["self"]),
+        ("numba.core.caching:FunctionCache.load_overload", ["self", "sig", "target_context"]),
+        ("numba.core.codegen:CPUCodegen.magic_tuple", ["self"]),
         ("numba.core.serialize:dumps", ["obj"]),
         ("numba.core.base:BaseContext.make_array", ["self", "typ"]),
         ("numba.core.base:BaseContext.get_value_type", ["self", "ty"]),
     ],
 )
-def test_each_internal_of_numba_is_as_jit_py_expects(path, parameters):
+def test_each_internal_of_numba_is_as_compiler_py_expects(path, parameters):
     found = list(inspect.signature(pkgutil.resolve_name(path)).parameters)
-    assert found == parameters, f"Numba {numba.__version__} changed {path}: mend backends/jit.py"
+    assert found == parameters, (
+        f"Numba {numba.__version__} changed {path}: mend backends/compiler.py"
+    )
 
 
 @pytest.mark.parametrize("option", ["_nrt", "no_cfunc_wrapper", "no_cpython_wrapper"])
 def test_numba_still_has_each_undocumented_option(option):
-    assert hasattr(numba.core.options.DefaultOptions, option), "mend backends/jit.py"
+    assert hasattr(numba.core.options.DefaultOptions, option), "mend backends/compiler.py"
 
 
 def test_fits_work_with_compilation_turned_off():

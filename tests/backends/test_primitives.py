@@ -189,7 +189,7 @@ def test_compressed_rows(rng, sparse):
     expected = (X[rows] - centre) / 2
     assert_array_equal(matrix.as_scipy().toarray(), expected)
     assert len(matrix.data) == np.count_nonzero(expected)
-    assert_array_equal(matrix.squared_norms(2.0), 2 * np.square(expected).sum(axis=1))
+    assert_array_equal(matrix.squared_norms(), np.square(expected).sum(axis=1))
 
 
 @FLOATS

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -177,3 +179,54 @@ def test_a_scorer_gets_the_held_out_rows_of_a_frame_by_position(frame):
 
     SVCCV(Cs=[1], gammas=[1], cv=KFold(2), scoring=scoring).fit(rows, y[:40])
     assert seen == [(frame, list(range(20))), (frame, list(range(20, 40)))]
+
+
+def assert_like_grid_search(search, grid, X, y):
+    options = ("scoring", "refit", "return_train_score", "cv")
+    single = search._searched(tol=search.tol)
+    plain = GridSearchCV(single, grid, **{name: getattr(search, name) for name in options})
+    found, expected = search.fit(X, y).cv_results_, plain.fit(X, y).cv_results_
+    assert found.keys() == expected.keys()
+    assert found["params"] == expected["params"]
+    for key in found:
+        if "_test_" in key or "_train_" in key:
+            assert_allclose(found[key], expected[key], atol=1e-5, err_msg=key)
+    for name in "best_index_", "best_params_", "best_score_", "best_estimator_":
+        assert hasattr(search, name) == hasattr(plain, name), name
+    assert getattr(search, "best_params_", None) == getattr(plain, "best_params_", None)
+    if search.refit:
+        assert_allclose(search.score(X, y), plain.score(X, y), atol=1e-5)
+
+
+def two_metrics(model, X, y):
+    errors = np.abs(model.predict(X) - y)
+    return {"mean": -errors.mean(), "worst": -errors.max()}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"return_train_score": True},
+        {"scoring": ["r2", "neg_max_error"], "refit": "neg_max_error", "return_train_score": True},
+        {"scoring": {"a": "r2", "b": "neg_max_error"}, "refit": False},
+        {"scoring": two_metrics, "refit": "worst"},
+        {"refit": lambda results: int(results["mean_test_score"].argmin())},
+    ],
+)
+def test_it_takes_what_people_give_grid_search(options, tmp_path):
+    X, y = wave(120)
+    X[:40] *= 3  # so that each fold has a scale of its own
+    grid = {"C": [1, 10], "epsilon": [0, 0.3], "gamma": ["scale", 2.0, "auto"]}
+    axes = {"Cs": grid["C"], "epsilons": grid["epsilon"], "gammas": grid["gamma"]}
+    search = SVRCV(**axes, cv=3, tol=1e-8, **options)
+    assert_like_grid_search(search, grid, X, y)
+    with warnings.catch_warnings(action="ignore"):  # functions are not stored
+        gpusvm.save(search, tmp_path / "search")
+    loaded = gpusvm.load(tmp_path / "search")
+    assert loaded.cv_results_["params"] == search.cv_results_["params"]
+    assert getattr(loaded, "best_params_", None) == getattr(search, "best_params_", None)
+
+
+def test_several_metrics_need_one_to_refit_by():
+    with pytest.raises(ValueError, match=r"refit must be one of \['accuracy', 'f1'\]"):
+        SVCCV(scoring=["accuracy", "f1"]).fit(*blobs())

@@ -13,12 +13,11 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from gpusvm.backends.jit import Vector, intrinsic
+from gpusvm.backends.compiler import Vector, intrinsic
+from gpusvm.backends.jit import LINE
 
 STRIP = 64
 HALF = STRIP // 2  # for work that would overflow sixteen registers with a whole strip
-CACHE_LINE = 64  # bytes
-LINE = CACHE_LINE // 8  # float64 values
 
 _INT32 = ir.IntType(32)
 _FUSED = ["contract"]

@@ -12,7 +12,13 @@ from gpusvm.kernels.formulas import Kernel
 from gpusvm.kernels.products import ProductEvaluator
 from gpusvm.kernels.stats import DataStats
 from gpusvm.kernels.strips.grid import Grid
-from gpusvm.kernels.strips.loops import Operand, strip_blocks, strip_product, strip_tile, strips_of
+lazy from gpusvm.kernels.strips.loops import (
+    Operand,
+    strip_blocks,
+    strip_product,
+    strip_tile,
+    strips_of,
+)
 
 _FUSED_ROWS = 512  # in a tile that is never held
 
@@ -33,7 +39,7 @@ class StripEvaluator(ProductEvaluator):
 
     def embed(self, X: Any, rows: NDArray, threads: Threads) -> Points:
         matrix = Compressed.of(X, rows, self.centre, self.scale, self.dtype, threads)
-        squares = matrix.squared_norms(1.0)
+        squares = matrix.squared_norms()
         return self._points(matrix, squares, squares.astype(np.float64) / (self.scale**2 or 1))
 
     def _points(self, matrix: Compressed, squares: NDArray, norms: NDArray) -> StripPoints:

@@ -9,7 +9,7 @@ from numpy import uintp
 from gpusvm.backends.base import NDArray
 from gpusvm.backends.compressed import Compressed
 from gpusvm.backends.costs import Costs
-from gpusvm.backends.jit import compiled, reordering
+from gpusvm.backends.jit import compiled, readable, reordering
 from gpusvm.backends.threads import Threads, spans
 from gpusvm.kernels.stats import DataStats, sample_rows
 
@@ -94,7 +94,7 @@ def _tasks(X: Any, rows: NDArray) -> list[slice]:
 
 
 def _dense(X: Any, rows: NDArray) -> tuple[NDArray, NDArray]:
-    return (X[rows].toarray(), np.arange(len(rows))) if sp.issparse(X) else (X, rows)
+    return readable(*((X[rows].toarray(), np.arange(len(rows))) if sp.issparse(X) else (X, rows)))
 
 
 @reordering

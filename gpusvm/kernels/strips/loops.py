@@ -8,7 +8,6 @@ from numpy import uintp
 from gpusvm.backends.base import Destination, NDArray, Terms
 from gpusvm.backends.compressed import Compressed
 from gpusvm.backends.cpu.simd import (
-    CACHE_LINE,
     HALF,
     STRIP,
     add_multiple,
@@ -22,7 +21,7 @@ from gpusvm.backends.cpu.simd import (
     times,
     twice,
 )
-from gpusvm.backends.jit import allocating, compiled, inlined
+from gpusvm.backends.jit import CACHE_LINE, allocating, compiled, inlined
 
 _BAND_BYTES = 24 << 10  # the part of a strip that stays in the nearest cache
 _FEW_STRIPS = 2  # do not repay cutting rows into bands

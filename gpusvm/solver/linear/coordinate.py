@@ -11,10 +11,9 @@ import numpy as np
 from numpy import uintp
 
 from gpusvm.backends.base import NDArray
-from gpusvm.backends.cpu.simd import CACHE_LINE, LINE, add_multiple, load_line, spread_line, store
-from gpusvm.backends.jit import ENABLED, aligned_zeros, compiled, inlined, prefetch, reordering
+from gpusvm.backends.cpu.simd import add_multiple, load_line, spread_line, store
+from gpusvm.backends.jit import CACHE_LINE, LINE, compiled, inlined, prefetch, reordering
 from gpusvm.backends.threads import spans
-from gpusvm.solver.linear.design import Design
 from gpusvm.solver.linear.goals import Goal
 from gpusvm.solver.linear.problem import Point, Problem, conjugate, loss
 
@@ -42,11 +41,6 @@ class _State(NamedTuple):
     squared: bool
 
 
-def most_together(design: Design) -> int:
-    """Problems in one sweep."""
-    return (LINE if ENABLED else 1) if design.is_sparse else 2 * LINE
-
-
 class CoordinateDescent:
     """The problems share their design, their loss and their ridge."""
 
@@ -67,7 +61,7 @@ class CoordinateDescent:
         self.lines, self.w = None, np.zeros((count, design.features))
         w = self.w
         if design.is_sparse and count > 1:
-            self.lines = aligned_zeros(design.features * LINE, CACHE_LINE)
+            self.lines = _aligned_zeros(design.features * LINE)
             self.w = self.lines.reshape(-1, LINE).T[:count]
         seen = np.zeros((count, _CUT + 1))
         seen[:, _CUT] = np.inf
@@ -133,6 +127,11 @@ class CoordinateDescent:
             Point.at(self.problems[k], w[i], state.table[:, k, :, _ALPHA].T.flatten(), values[:, i])
             for i, k in enumerate(chosen)
         ]
+
+
+def _aligned_zeros(count: int) -> NDArray:
+    raw = np.zeros(count + LINE)
+    return raw[-raw.ctypes.data % CACHE_LINE // raw.itemsize :][:count]
 
 
 @compiled

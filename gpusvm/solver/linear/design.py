@@ -1,7 +1,7 @@
 """The design matrix of a linear problem, and its products. Vectors are on the host."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -101,30 +101,42 @@ class Design:
         taken = self.X[rows] if self.is_sparse else backend.take_rows(self.X, backend.asarray(rows))
         return Design(taken, backend, self.threads)
 
-    def lines(self, variables: NDArray, factors: NDArray | None = None) -> Design:
+    def restricted(self, variables: NDArray) -> Design:
+        taken, side = self.take(variables % self.rows), self.sides.ravel()[variables]
+        return replace(taken, intercepts=self.intercepts, side=side[None])
+
+    def lines(self, variables: NDArray, factors: NDArray) -> Design:
         """Those of some variables, each times a factor. Their intercepts become plain columns."""
-        backend, X = self.backend, self.take(variables % self.rows).X
-        ones = np.eye(max(1, self.intercepts))[self.sides.ravel()[variables], : self.intercepts]
+        backend, (scaled, border) = self.backend, self._scaled(variables, factors)
         if self.is_sparse:
-            X = sp.hstack([X, sp.csr_array(ones)], "csr")
-            if factors is not None:
-                X.data *= factors.repeat(np.diff(X.indptr))
-        else:
-            X = backend.xp.concat([X, backend.asarray(ones)], axis=1)
-            if factors is not None:
-                X *= backend.asarray(factors[:, None])
-        return Design(X, backend, self.threads)
+            return replace(scaled, X=sp.hstack([scaled.X, sp.csr_array(border)], "csr"))
+        return replace(scaled, X=backend.xp.concat([scaled.X, backend.asarray(border)], axis=1))
+
+    def _scaled(self, variables: NDArray, factors: NDArray) -> tuple[Design, NDArray]:
+        """Their rows of X, and their intercepts' columns."""
+        scaled = self.take(variables % self.rows)
+        if self.is_sparse:
+            scaled.X.data *= factors.repeat(np.diff(scaled.X.indptr))
+        elif (factors != 1).any():
+            scaled.X[...] *= self.backend.asarray(factors[:, None])
+        own = self.sides.ravel()[variables, None] == np.arange(self.intercepts)
+        return scaled, own * factors[:, None]
 
     def gram(self, variables: NDArray, weights: NDArray) -> NDArray:
         """Σ weight * line lineᵀ over some variables."""
-        backend, roots = self.backend, np.sqrt(weights)
-        height = max(self.width, backend.costs.tile_values / (4 * self.nonzeros + 4))
+        backend, roots, d = self.backend, np.sqrt(weights), self.features
+        height = max(2 * self.width, backend.costs.tile_values / (4 * self.nonzeros + 4))
 
         def total(part: NDArray) -> NDArray:
             sums = np.zeros((self.width, self.width))
             for span in spans(len(part), int(height)):
                 self.threads.check()
-                sums += self.lines(variables[part[span]], roots[part[span]]).products(of_rows=False)
+                scaled, border = self._scaled(variables[part[span]], roots[part[span]])
+                sums[:d, :d] += scaled.products(of_rows=False)
+                for k, column in enumerate(border.T, d):
+                    sums[k, :d] += scaled.transposed_times(column)
+                    sums[k, k] += column @ column
+            sums[:d, d:] = sums[d:, :d].T
             return sums
 
         workers = backend.workers(self.threads, 0.05 * len(variables) * self.nonzeros * self.width)

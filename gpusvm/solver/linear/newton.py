@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import brentq
+lazy from scipy.optimize import brentq
 
 from gpusvm.backends.base import NDArray
 from gpusvm.solver.linear.design import Design
@@ -66,7 +66,7 @@ class _Smoothed:
 
     def restricted(self, active: NDArray) -> _Smoothed:
         own = {name: getattr(self, name)[active] for name in ("bound", "centre", "unclipped")}
-        return replace(self, design=self.design.lines(active), variables=active, **own)
+        return replace(self, design=self.design.restricted(active), variables=active, **own)
 
     def advance(self, direction: NDArray) -> tuple[float, NDArray]:
         """To the minimum along it. Returns how far that is, and X @ direction."""

@@ -7,12 +7,14 @@ from itertools import islice
 import numpy as np
 
 from gpusvm.backends.base import NDArray
-from gpusvm.solver.linear.coordinate import CoordinateDescent
+from gpusvm.backends.jit import ENABLED, LINE
+from gpusvm.solver.linear.design import Design
 from gpusvm.solver.linear.goals import Goal
 from gpusvm.solver.linear.hessian import NARROW, largest_factored
 from gpusvm.solver.linear.newton import Newton
 from gpusvm.solver.linear.problem import Point, Problem
 from gpusvm.solver.settings import Settings
+lazy from gpusvm.solver.linear.coordinate import CoordinateDescent
 
 _FEW_ROWS, _SMALL_WORK = 50, 1 << 18  # rows and non-zeros that do not repay a compiled loop
 _GENTLE = 2  # cap * |x|², up to which coordinate descent is sure to be quick
@@ -46,6 +48,11 @@ def solve_together(
             with settings.stage("newton"):
                 _by_newton(result, goal, settings)
     return results
+
+
+def most_together(design: Design) -> int:
+    """Problems in one sweep. Sparse rows have them in one vector, which Python cannot run."""
+    return (LINE if ENABLED else 1) if design.is_sparse else 2 * LINE
 
 
 def _suits_coordinates(problems: list[Problem]) -> bool:
