@@ -39,6 +39,11 @@ and is set against the fastest of the peers that finished their fit."""
 CHOICES_KEY = """Each evaluator, route and cache policy is forced in turn, and the best of three
 fits is kept. Those that do not apply, or took over 1.5 times as long as the best, are left out."""
 
+LINEAR_KEY = """`LinearSVC` or `LinearSVR` at its defaults, but for the loss. The gap is the duality gap, over the
+objective. Each peer starts at its own default tolerance, and is run again at a tenth and a hundredth
+of it until its objective is within 0.1% of ours. ">" marks one that was not there by that time.
+LIBLINEAR is its multi-core package, timed without the conversion of X. The peers ran on Python 3.12."""
+
 EMULATED_KEY = """The real CuPy wheel ran on the [emulator](../emulator/README.md), so there is no
 GPU time. Launches are of kernels, cuBLAS and cuSPARSE, with the most from one inner solve to the
 next. Kernels are all that the process compiled for its fits and predictions, with those of the
@@ -247,6 +252,38 @@ def choices_table(content: dict[str, Any]) -> str:
     return table(lines)
 
 
+def linear_table(content: dict[str, Any]) -> str:
+    lines = []
+    for name, found in content.get("linear", {}).items():
+        peers, ours = found["peers"], found["seconds"]
+        times = {
+            peer: (own.get("seconds", own["limit"]), "seconds" not in own)
+            for peer, own in peers.items()
+        }
+        kernel = duration(found["kernel_seconds"]) if "kernel_seconds" in found else ""
+        lines.append(
+            {
+                "row": name,
+                "size": "{:,} × {:,}".format(*found["shape"]),
+                "loss": found["loss"].replace("_", " "),
+                "gpusvm": duration(ours),
+                "gap": f"{found['duality_gap'] / found['objective']:.0e}",
+                "others": ", ".join(
+                    f"{p} {'> ' * over}{duration(s)}" for p, (s, over) in times.items()
+                ),
+                "scikit-learn": _lower_bound(times.get("sklearn"), ours),
+                "fastest peer": _lower_bound(min(times.values(), default=None), ours),
+                'kernel="linear"': kernel
+                + " (not converged)" * (not found.get("kernel_converged", True)),
+            }
+        )
+    return table(lines)
+
+
+def _lower_bound(peer: tuple[float, bool] | None, ours: float) -> str:
+    return f"{'> ' * peer[1]}{peer[0] / ours:.1f}×" if peer else ""
+
+
 def emulated_section(content: dict[str, Any]) -> str:
     lines, unfinished = [], []
     for row in rows_of(content):
@@ -302,6 +339,8 @@ def section(content: dict[str, Any]) -> str:
     for group in GROUPS:
         if members := rows_of(content, [group]):
             parts += [f"### {group.capitalize()}", table([row.cells() for row in members])]
+    if linear := linear_table(content):
+        parts += ["### Linear models", LINEAR_KEY, linear]
     if choices := choices_table(content):
         parts += ["### Forced choices", CHOICES_KEY, choices]
     if machine["gpu"] and rows:

@@ -1,6 +1,7 @@
 """Time every contender on one workload."""
 
 import os
+import pickle
 import subprocess
 import sys
 import sysconfig
@@ -15,8 +16,10 @@ from typing import Any
 
 import joblib
 import numpy as np
-from sklearn.datasets import dump_svmlight_file
+from sklearn import svm
+from sklearn.datasets import dump_svmlight_file, load_digits
 
+import gpusvm
 from benchmarks import isolation
 from benchmarks.contenders import CONTENDERS, OURS
 from benchmarks.datasets import TEST_ROWS, Data
@@ -103,6 +106,9 @@ def _read(name: str, workload: Read, data: Data, folder: Path, limit: Limit) -> 
 def _process(name: str, workload: Process, data: Data, folder: Path, limit: Limit) -> Result:
     _write_libsvm(data.X, data.y, folder / "train")
     _write_libsvm(data.X_test, data.y_test, folder / "test")
+    if workload.name == "first-prediction":
+        model = (gpusvm if name == "gpusvm" else svm).SVC().fit(*load_digits(return_X_y=True))
+        (folder / f"{type(model).__module__}.pickle").write_bytes(pickle.dumps(model))
     programs = {"python": sys.executable, "gpusvm": f"{sysconfig.get_path('scripts')}/gpusvm"}
 
     def run_commands() -> None:

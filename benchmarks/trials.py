@@ -31,6 +31,7 @@ READERS = {
     "gpusvm": ("gpusvm.io", "read_dataset"),
     "sklearn": ("sklearn.datasets", "load_svmlight_file"),
     "pandas": ("pandas", "read_csv"),
+    "pyarrow": ("benchmarks.trials", "read_by_arrow"),
 }
 SMALL_BATCHES = {"row_seconds": 1, "hundred_seconds": 100}
 WARM_UP_ROWS = 1000  # of each of up to three classes
@@ -52,6 +53,11 @@ def best_time(call: Callable[[], object], first: float, allowance: float) -> flo
     while sum(times) < allowance and len(times) < 50:
         times.append(timed(call))
     return min(times)
+
+
+def read_by_arrow(path: Path) -> Any:
+    """To one array, which is what a model needs."""
+    return np.column_stack(import_module("pyarrow.csv").read_csv(path).columns)
 
 
 def read_trial(result: Result, contender: str, path: Path) -> Iterator[str]:

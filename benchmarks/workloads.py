@@ -90,6 +90,14 @@ def iris_script(module: str) -> list[list[str]]:
     ]
 
 
+def both(script: str) -> dict[str, list[list[str]]]:
+    modules = {"gpusvm": "gpusvm", "sklearn": "sklearn.svm"}
+    return {
+        name: [["python", "-c", f"from {own} import SVC; {script}"]]
+        for name, own in modules.items()
+    }
+
+
 def svmutil_script(package: str) -> list[list[str]]:
     train = "model = svm_train(*svm_read_problem('train'), '-q -c 1 -g 0.05')"
     predict = "svm_predict(*svm_read_problem('test'), model, '-q')"
@@ -100,6 +108,15 @@ def train_and_predict(train: str, predict: str) -> list[list[str]]:
     return [f"{train} -q -c 32 -g 2 train model".split(), f"{predict} test model out".split()]
 
 
+DIGITS_FIT = "from sklearn.datasets import load_digits as load; SVC().fit(*load(return_X_y=True))"
+TABLE_FIT = (
+    "from sklearn.datasets import make_classification as make; "
+    "X, y = make(12_000, 20, flip_y=0.1, random_state=0); SVC().fit(X, y).predict(X)"
+)
+# The runner leaves each library's model of the digits there.
+LOAD_AND_PREDICT = (
+    "import pickle; pickle.load(open(SVC.__module__ + '.pickle', 'rb')).predict([[1.0] * 64])"
+)
 MNIST, EVEN_ODD = ("mnist", "/255"), ("mnist", "/255 even-odd")
 FASHION = "fashion", "/255"
 USPS, DIGITS_1_9 = ("usps", ""), ("digits-1-9", "")
@@ -197,11 +214,15 @@ GROUPS: dict[str, list[Workload]] = {
         Read("read-csv-10k", *IJCNN1, "csv", rows=10_000, peers=("pandas",)),
         Read("read-csv-40k", *IJCNN1, "csv", rows=40_000, peers=("pandas",),
              baseline="read-csv-10k"),
+        Read("read-csv-400k", "friedman", "", "csv", rows=400_000, peers=("pyarrow", "pandas")),
     ],
     "process": [
         process("new-process", gpusvm=iris_script("gpusvm"), sklearn=iris_script("sklearn.svm")),
         process("first-run", compiles=True,
                 gpusvm=iris_script("gpusvm"), sklearn=iris_script("sklearn.svm")),
+        process("first-digits", compiles=True, **both(DIGITS_FIT)),
+        process("first-12k", compiles=True, **both(TABLE_FIT)),
+        process("first-prediction", compiles=True, **both(LOAD_AND_PREDICT)),
         process("help", gpusvm=[["gpusvm", "--help"]]),
         process("train-predict", "ijcnn1",
                 gpusvm=train_and_predict("gpusvm train", "gpusvm predict"),

@@ -2,10 +2,12 @@
 
 import lzma
 import os
+import re
 import zipfile
 import zlib
 from contextlib import ExitStack
 from dataclasses import replace
+from io import BufferedReader
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,8 +19,11 @@ from gpusvm.io.contents import DataError, Dataset, Options
 from gpusvm.io.sources import Source, locate, on_disk, open_stream, read_all
 from gpusvm.io.text import plain_text
 lazy from gpusvm.io.table import read_table
+lazy from gpusvm.io.table_files import read_arff, read_parquet, read_workbook
 lazy from gpusvm.libsvm.data_file import is_libsvm, read_libsvm
 
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+_ARFF = re.compile(rb"(?:\s++|%.*+)*+@relation\s", re.IGNORECASE)
 # zipfile raises RuntimeError for encryption, and its subclass for an unknown compression method.
 _UNPACKING_ERRORS = (
     OSError, EOFError, RuntimeError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile,
@@ -34,8 +39,9 @@ def read_dataset(
     text_labels: bool = False,
     zero_based: bool = False,
     n_features: int | None = None,
+    encoding: str | None = None,
 ) -> tuple[Any, NDArray[Any]]:
-    """Read LIBSVM text, a delimited table, IDX, .npz or text bitmaps, compressed or not.
+    """Read LIBSVM text, a table, IDX, .npz or text bitmaps, compressed or not.
 
     Parameters
     ----------
@@ -55,6 +61,8 @@ def read_dataset(
         The indices of LIBSVM text start at 0.
     n_features : int, optional
         The width that X must have. LIBSVM text that stops short of it is padded with zeros.
+    encoding : str, optional
+        Of text that is not UTF-8, as Python names it.
 
     Returns
     -------
@@ -68,7 +76,8 @@ def read_dataset(
     ValueError
         If the file is damaged, ambiguous or too large. The message gives file, line and cause.
     """
-    dataset = read_data(path, Options(label, header, decimal, text_labels, zero_based))
+    options = Options(label, header, decimal, text_labels, zero_based, encoding=encoding)
+    dataset = read_data(path, options)
     assert dataset.y is not None  # only `trained_on` makes labels optional
     if n_features is not None:
         n_rows, width = dataset.X.shape
@@ -92,6 +101,8 @@ def read_data(path: str | os.PathLike[str], options: Options | None = None) -> D
         with ExitStack() as stack:
             source = locate(Path(path).expanduser(), stack)
             dataset = _read(source, options, stack)
+            if not dataset.is_table and (options.identifier is not None or options.dropped):
+                raise DataError("--id and --drop choose columns, but this is not a table")
             dataset = replace(dataset, files=(on_disk(source), *dataset.files))
     except DataError as error:
         raise ValueError(f"{path}: {error}") from None
@@ -119,9 +130,23 @@ def _read(source: Source, options: Options, stack: ExitStack) -> Dataset:
         return read_bitmaps([source], options)
     if is_idx(head):
         return read_idx(source, stream, options)
-    if head.startswith(b"PK\x03\x04"):
+    if head.startswith(b"PAR1"):
+        return read_parquet(read_all(stream), options)
+    is_zip = head.startswith(b"PK\x03\x04")
+    if head.startswith(_OLD_WORKBOOK) or (is_zip and _is_workbook(stream)):
+        return read_workbook(read_all(stream), options)
+    if is_zip:
         return read_npz(stream, options)
-
-    # These two load Numba and SciPy, which take longer than everything else here.
-    text = plain_text(read_all(stream))
+    text = plain_text(
+        read_all(stream), options.encoding, ", or set encoding= to its own, such as cp1252"
+    )
+    if _ARFF.match(text):
+        return read_arff(text, options)
     return read_libsvm(text, options) if is_libsvm(text) else read_table(text, options)
+
+
+def _is_workbook(stream: BufferedReader) -> bool:
+    with zipfile.ZipFile(stream) as archive:
+        found = any(name.startswith(("xl/", "content.xml")) for name in archive.namelist())
+    stream.seek(0)
+    return found

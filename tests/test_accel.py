@@ -54,14 +54,14 @@ def test_it_reaches_earlier_imports_and_can_be_undone(tmp_path, monkeypatch, sta
 import before, gpusvm, sklearn.svm
 from gpusvm import accel
 from IPython import InteractiveShell
-shell, theirs = InteractiveShell(), sklearn.svm.SVC
+shell, theirs = InteractiveShell(), [sklearn.svm.SVC]
 {start}
 import during, own
 assert before.Model is during.Model is sklearn.svm.SVC is gpusvm.SVC
-assert type(gpusvm.to_sklearn(gpusvm.SVC().fit([[0], [1]], [0, 1]))) is theirs
+assert type(gpusvm.to_sklearn(gpusvm.SVC().fit([[0], [1]], [0, 1]))) is theirs[0]
 {stop}
-assert before.Model is during.Model is sklearn.svm.SVC is theirs
-assert own.Model is gpusvm.SVC is not theirs
+assert before.Model is during.Model is sklearn.svm.SVC is theirs[0]
+assert own.Model is gpusvm.SVC is not theirs[0]
 print("done")
 """
     done = run(tmp_path, "-c", script)

@@ -75,7 +75,7 @@ for module in pkgutil.walk_packages(gpusvm.__path__, "gpusvm."):
 loops = [each for each in gc.get_objects() if type(each) is Loop]
 called = {name for loop in loops for name in loop.py_func.__code__.co_names}
 print([x.__name__ for x in loops if not x.dispatcher.signatures and x.__name__ not in called
-       and not x._options.get("forceinline")])
+       and not x._options.get("forceinline") and x.__name__ != "_record_gaps"])  # a GPU's
 """
     *_, done, missed = run(script, tmp_path).splitlines()
     assert done.startswith("Compiled for this processor")

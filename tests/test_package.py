@@ -47,9 +47,11 @@ def test_a_fit_loads_no_optional_package_beyond_those_of_sklearn():
     assert modules_after(fit) & OPTIONAL <= modules_after("import sklearn.svm")
 
 
-def test_nothing_private_is_imported_from_sklearn():
+def test_only_one_module_imports_what_is_private_to_sklearn():
     names = set()
     for path in Path(gpusvm.__file__).parent.rglob("*.py"):
+        if path.name == "sklearn_state.py":  # whose job that is
+            continue
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""

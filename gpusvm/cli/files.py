@@ -18,18 +18,26 @@ _ADVICE_AS_FLAGS = {
     r"\bheader=True": "--header",
     r"\bheader=False": "--no-header",
     r"\btext_labels=True": "--text-labels",
-    r"\b(label|decimal)=": r"--\1=",
+    r"\bset encoding= to": "give --encoding",
+    r"\b(label|decimal|encoding)=": r"--\1=",
 }
 
 
 def add_data_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "data", metavar="DATA", type=Path,
-        help="LIBSVM text, a table, IDX, .npz or text bitmaps; it may be compressed",
+        help="LIBSVM text, a table (CSV, Parquet, Excel, ARFF), IDX, .npz or text bitmaps",
     )  # fmt: skip
     add = parser.add_argument_group("reading the data").add_argument
     add("--label", type=_column, metavar="COLUMN",
         help="a table's label, by name or by position from 0 (default: the last)")  # fmt: skip
+    add("--id", type=_column, metavar="COLUMN", dest="identifier",
+        help="a column that names the rows; predict writes it beside each prediction")  # fmt: skip
+    add("--drop", type=_column, metavar="COLUMN", action="append", default=[],
+        help="a column to leave out; may be repeated")  # fmt: skip
+    add("--keep", type=_column, metavar="COLUMN", action="append", default=[],
+        help="a feature that only looks like an identifier; may be repeated")  # fmt: skip
+    add("--encoding", metavar="NAME", help="of text that is not UTF-8, such as cp1252 or utf-16")
     add("--header", action=BooleanOptionalAction, help="whether a table has one (default: detect)")
     add("--decimal", choices=(".", ","), metavar="MARK", help="a table's: . or , (default: detect)")
     add("--text-labels", action="store_true", help="take a table's labels exactly as written")
@@ -45,12 +53,18 @@ def _column(word: str) -> str | int:
 
 
 def read(
-    options: Namespace, trained_on: Columns | None = None, *, precomputed: bool = False
+    options: Namespace,
+    trained_on: Columns | None = None,
+    *,
+    precomputed: bool = False,
+    prepares: bool = False,
 ) -> Dataset:
     """With `precomputed`, X keeps LIBSVM's column 0 of serial numbers."""
     choices = Options(
         options.label, options.header, options.decimal, options.text_labels,
-        options.zero_based or precomputed or None, trained_on,
+        options.zero_based or precomputed or None, trained_on, options.encoding, prepares,
+        options.identifier, tuple(options.drop), tuple(options.keep),
+        getattr(options, "no_label", False),
     )  # fmt: skip
     try:
         dataset = read_data(options.data, choices)
@@ -59,26 +73,13 @@ def read(
         for advice, flag in _ADVICE_AS_FLAGS.items():
             message = re.sub(advice, flag, message)
         raise ValueError(message) from None
+    if choices.unlabelled:
+        if not dataset.is_table:
+            raise ValueError("--no-label is for a table")
+        return replace(dataset, y=np.ones(len(dataset.X)))
     if precomputed and not dataset.is_libsvm:
         raise ValueError(f"{options.data}: a precomputed kernel must be LIBSVM text")
     return dataset
-
-
-def without_label(dataset: Dataset) -> Dataset:
-    """For a table of features alone: the column that was read as the label goes back into X."""
-    assert dataset.y is not None
-    position = dataset.label_position
-    names = dataset.feature_names
-    if position is None or dataset.y.dtype.kind == "U":
-        raise ValueError("--no-label is for a table in which every column is a number")
-    return replace(
-        dataset,
-        X=np.insert(dataset.X, position, dataset.y, axis=1),
-        y=np.ones(len(dataset.y)),
-        feature_names=names and (*names[:position], str(dataset.label_name), *names[position:]),
-        label_name=None,
-        label_position=None,
-    )
 
 
 def check_output(path: Path, *others: Path | None) -> None:

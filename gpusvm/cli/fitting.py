@@ -10,11 +10,12 @@ lazy from sklearn.pipeline import Pipeline
 
 from gpusvm.cli.files import check_output
 from gpusvm.libsvm.options import OWN_SUFFIX, KernelType, is_own_format
+lazy from gpusvm.cli import tables
 lazy from gpusvm.estimators.scaling import RangeScaler
 lazy from gpusvm.io.contents import Dataset
 lazy from gpusvm.io.model_file import is_model_file, save
 lazy from gpusvm.libsvm.model_file import libsvm_obstacle, writable, write_record
-lazy from gpusvm.libsvm.training import label_order, training_kernel
+lazy from gpusvm.libsvm.training import checked_labels, held_out, label_order, training_kernel
 
 
 def add_limits(parser: ArgumentParser, lower: str | None = None, upper: str | None = None) -> None:
@@ -30,16 +31,46 @@ def shows_progress(options: Namespace) -> bool:
     return not options.quiet and sys.stderr.isatty()
 
 
-def features(dataset: Dataset, options: Namespace) -> tuple[Any, Any]:
-    """X as the estimator is to see it, and the scaler that made it so, or None."""
+def features(dataset: Dataset, options: Namespace, scales: bool) -> tuple[Any, list[Any]]:
+    """X as the estimator is to see it, and the named steps that made it so.
+
+    `scales` is the default. A table that needs preparing is scaled by default in any case.
+    """
+    scales = scales if options.scale is None else options.scale
     if options.kernel_type == KernelType.PRECOMPUTED:
-        if options.scale:
+        if scales:
             raise ValueError("a precomputed kernel cannot be scaled; give --no-scale")
-        return training_kernel(dataset.X), None
-    if not options.scale:
-        return dataset.X, None
+        return training_kernel(dataset.X), []
+    if tables.needs_preparing(dataset):
+        return tables.prepared(dataset.X, slice(None), options)
+    if not scales:
+        return dataset.X, []
     scaler = RangeScaler(options.lower, options.upper)
-    return scaler.fit_transform(dataset.X), scaler
+    return scaler.fit_transform(dataset.X), [("scale", scaler)]
+
+
+def labels(dataset: Dataset, options: Namespace) -> Any:
+    assert dataset.y is not None
+    try:
+        return checked_labels(dataset.y, options)
+    except ValueError as error:
+        if options.label is not None or dataset.X.dtype != object or not dataset.feature_names:
+            raise
+        name = dataset.feature_names[tables.holds_text(dataset.X).index(True)]
+        raise ValueError(f"{error}, or name another column, as in --label={name!r}") from None
+
+
+def held_out_predictions(
+    estimator: Any, dataset: Dataset, X: Any, y: Any, folds: list[Any], options: Namespace
+) -> Any:
+    """Of the rows that the folds hold out, in order. Each fold prepares a table by itself."""
+    if not tables.needs_preparing(dataset):
+        return held_out(estimator, X, y, folds, options)
+    parts = [
+        held_out(estimator, own, y, [fold], options)
+        for own, fold in tables.by_fold(dataset, folds, options)
+    ]
+    return np.concatenate(parts)[np.concatenate([test for _, test in folds]).argsort()]
 
 
 def check_model_path(path: Path, dataset: Dataset) -> None:
@@ -72,32 +103,32 @@ def _needs_columns(dataset: Dataset) -> bool:
     return bool(dataset.feature_names) or dataset.label_position not in (None, dataset.X.shape[1])
 
 
-def assemble(scaler: Any, estimator: Any) -> Any:
-    return estimator if scaler is None else Pipeline([("scale", scaler), ("svm", estimator)])
+def assemble(steps: list[Any], estimator: Any) -> Any:
+    return Pipeline([*steps, ("svm", estimator)]) if steps else estimator
 
 
-def save_model(scaler: Any, estimator: Any, dataset: Dataset, path: Path) -> None:
+def save_model(steps: list[Any], estimator: Any, dataset: Dataset, path: Path) -> None:
     assert dataset.y is not None
     estimator.verbose = False
-    first = estimator if scaler is None else scaler
+    first = steps[0][1] if steps else estimator
     first.first_index_ = dataset.first_index
     if dataset.feature_names:
         first.feature_names_in_ = np.array(dataset.feature_names, object)
     if dataset.label_position is not None and (is_own_format(path) or _needs_columns(dataset)):
         first.label_column_ = dataset.label_name, dataset.label_position
     if is_own_format(path):
-        save(assemble(scaler, estimator), path)
+        save(assemble(steps, estimator), path)
     else:
         order = label_order(dataset.y) if hasattr(estimator, "classes_") else None
         write_record(writable(estimator), path, order)
 
 
-def describe(dataset: Dataset) -> str:
+def describe(dataset: Dataset, steps: list[Any]) -> str:
     rows, width = dataset.X.shape
     size = f"Read {rows:,} rows of {width:,} features"
-    if dataset.label_position is None:
-        return size
-    return f"{size}; the label is column {dataset.label_name or dataset.label_position!r}"
+    if dataset.label_position is not None:
+        size += f"; the label is column {dataset.label_name or dataset.label_position!r}"
+    return f"{size}\n{tables.explain_columns(dataset, steps)}" if "prepare" in dict(steps) else size
 
 
 def say(options: Namespace, line: str) -> None:

@@ -6,11 +6,13 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import IO, Any
 
+lazy import numpy as np
 lazy from sklearn.base import is_regressor
 
 from gpusvm.cli import files
 from gpusvm.cli.fitting import say
 from gpusvm.libsvm.options import add_prediction_options
+lazy from gpusvm.cli import tables
 lazy from gpusvm.io.atomic import atomic_write
 lazy from gpusvm.io.contents import Columns
 lazy from gpusvm.io.labels import spelled
@@ -32,7 +34,12 @@ def add_options(parser: ArgumentParser) -> None:
     files.add_data_options(parser)
     add = parser.add_argument
     add("model", metavar="MODEL", type=Path, help="in LIBSVM's format or gpusvm's")
-    add("output", metavar="OUTPUT", type=Path, help="gets one prediction a line")
+    add(
+        "output",
+        metavar="OUTPUT",
+        type=Path,
+        help="gets one prediction a line; with --id, a CSV table",
+    )
     add("--features", type=int, metavar="N",
         help="the width of a table, for a LIBSVM model that stops short of it")  # fmt: skip
     add_prediction_options(parser)
@@ -43,32 +50,53 @@ def run(options: Namespace) -> None:
     svm = prediction.svm_of(model)
     # Classes named 01 and 02 must not be read as numbers here.
     options.text_labels |= hasattr(svm, "classes_") and svm.classes_.dtype.kind in "UO"
-    columns = _columns(prediction.first_step(model))
-    dataset = files.read(options, columns, precomputed=svm.kernel == "precomputed")
+    plan, precomputed = tables.plan_of(model), getattr(svm, "kernel", None) == "precomputed"
+    columns = _columns(prediction.first_step(model), plan)
+    dataset = files.read(options, columns, precomputed=precomputed, prepares=plan is not None)
+    if plan and any(plan.categories) and not dataset.is_table:
+        raise ValueError(f"{options.data} is not a table, and the model's features have categories")
+    if plan and dataset.is_table:
+        tables.warn_of_unseen(dataset, plan)
     files.check_output(options.output, *dataset.files, options.model)
     first_index = None if options.zero_based else dataset.first_index
     svm, X = prediction.prepare(model, dataset.X, first_index, options)
     if options.probability and hasattr(svm, "laplace_scale_"):
         say(options, noise_lines(svm.laplace_scale_))
         options.probability = 0
+    labels = []
     if options.probability:
         predicted, chances = prediction.with_probabilities(svm, X)
-        header = ["label", "normal", "outlier"]
-        if hasattr(svm, "classes_"):
-            header = ["labels", *spelled(prediction.labels_of(svm))]
-        with atomic_write(options.output) as file:
-            _write_probabilities(file, header, spelled(predicted), chances)
+        labels = (
+            spelled(prediction.labels_of(svm))
+            if hasattr(svm, "classes_")
+            else ["normal", "outlier"]
+        )
     else:
-        predicted = svm.predict(X)
-        with atomic_write(options.output) as file:
+        predicted, chances = svm.predict(X), np.empty((X.shape[0], 0))
+    with atomic_write(options.output) as file:
+        if dataset.identifiers is not None:
+            header = [
+                dataset.identifier_name or "id",
+                "prediction",
+                *(f"probability {x}" for x in labels),
+            ]
+            tables.write_table(file, header, [dataset.identifiers, spelled(predicted)], chances)
+        elif options.probability:
+            header = ["labels" if hasattr(svm, "classes_") else "label", *labels]
+            _write_probabilities(file, header, spelled(predicted), chances)
+        else:
             file.write("\n".join(spelled(predicted)) + "\n")
     if dataset.y is not None and not options.quiet:
-        _score(svm, dataset.y, predicted, options)
+        _score(svm, dataset, predicted, options)
 
 
-def _columns(first: Any) -> Columns:
+def _columns(first: Any, plan: Any) -> Columns:
     names = tuple(getattr(first, "feature_names_in_", ())) or None
-    return Columns(first.n_features_in_, names, *getattr(first, "label_column_", ()))
+    label_name, position = getattr(first, "label_column_", (None, None))
+    categories = tuple(
+        c for c, own in enumerate(plan.categories if plan else ()) if own is not None
+    )
+    return Columns(first.n_features_in_, names, label_name, position, categories)
 
 
 def _write_probabilities(file: IO[str], header: list[str], words: list[str], chances: Any) -> None:
@@ -82,9 +110,12 @@ def _write_probabilities(file: IO[str], header: list[str], words: list[str], cha
         table.writerows(zip(words[block], *columns, strict=True))
 
 
-def _score(svm: Any, y: Any, predicted: Any, options: Namespace) -> None:
+def _score(svm: Any, dataset: Any, predicted: Any, options: Namespace) -> None:
+    y = dataset.y
     is_text = y.dtype.kind == "U"
     if is_text != (predicted.dtype.kind in "UO") or (is_text and not set(y) & set(svm.classes_)):
         warnings.warn(f"no score: the labels in {options.data} are not the model's", stacklevel=1)
     else:
         say(options, score_lines(y, predicted, is_regressor(svm)))
+        if dataset.is_table:
+            say(options, tables.explain_scores(y, predicted, is_regressor(svm)))

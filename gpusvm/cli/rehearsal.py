@@ -43,7 +43,11 @@ def rehearse() -> Iterator[str]:
                 )
                 _run(model, rows[:3000].astype(dtype), classes[:3000] > 1)
             gram = (X[:1500] @ X[:1500].T).astype(dtype)
-            _run(SVC(kernel="precomputed", precision=precision, C=0.01), gram, classes[:1500])
+            for own, rows in product((precision, "float32"), (gram, gram.T)):
+                _run(SVC(kernel="precomputed", precision=own, C=0.01), rows, classes[:1500])
+            # Many classes make stacks of blocks. A row that is off the grid needs floats.
+            model = SVC(precision=precision).fit(pixels.astype(dtype), np.arange(3000) % 30)
+            model.predict(pixels[:500].astype(dtype) * 0.9)
         for precision, rows in product(_PRECISIONS, (words, sp.csr_array(pixels))):
             _run(SVC(precision=precision), rows[:2000], classes[:2000])
         yield "kernels"

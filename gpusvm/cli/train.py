@@ -10,9 +10,9 @@ from gpusvm.libsvm.options import KernelType, SvmType, UsageError, add_training_
 lazy from gpusvm.libsvm.training import (
     build_estimator,
     calibrate,
-    checked_labels,
-    cross_validate,
+    deal_folds,
     label_order,
+    print_scores,
 )
 
 USAGE = "[options] DATA [MODEL]"
@@ -30,8 +30,9 @@ def add_options(parser: ArgumentParser) -> None:
     add("model", metavar="MODEL", type=Path, nargs="?",
         help="in LIBSVM's format, or in gpusvm's if it ends in .gpusvm "
         "(default: DATA's name with .model, or with .gpusvm if that is needed)")  # fmt: skip
-    add("--scale", action=BooleanOptionalAction, default=False,
-        help="scale the features, and keep the scaling in the model")  # fmt: skip
+    add("--scale", action=BooleanOptionalAction,
+        help="scale the features, and keep the scaling in the model "
+        "(default: only for a table with gaps or categories)")  # fmt: skip
     add("--no-label", action="store_true", help="for one-class: every column is a feature")
     fitting.add_limits(parser)
     add_training_options(parser)
@@ -42,22 +43,22 @@ def run(options: Namespace) -> None:
         raise UsageError("--no-label is for one-class models (-s 2)")
     if options.nr_fold and options.model:
         warnings.warn(f"-v saves no model, so {options.model} is not written", stacklevel=1)
-    dataset = files.read(options, precomputed=options.kernel_type == KernelType.PRECOMPUTED)
-    if options.no_label:
-        dataset = files.without_label(dataset)
-    assert dataset.y is not None
-    y = checked_labels(dataset.y, options)
-    X, scaler = fitting.features(dataset, options)
+    precomputed = options.kernel_type == KernelType.PRECOMPUTED
+    dataset = files.read(options, precomputed=precomputed, prepares=True)
+    y = fitting.labels(dataset, options)
+    X, steps = fitting.features(dataset, options, scales=False)
     first_index = 0 if dataset.first_index == 0 and not options.zero_based else 1
-    estimator = build_estimator(options, _last_column(X, scaler) + first_index, y)
+    estimator = build_estimator(options, _last_column(X, dict(steps).get("scale")) + first_index, y)
     estimator.verbose = fitting.shows_progress(options)
-    fitting.say(options, fitting.describe(dataset))
+    fitting.say(options, fitting.describe(dataset, steps))
     if options.nr_fold:
-        cross_validate(estimator, X, y, options)
+        folds = list(deal_folds(y, options.nr_fold, options).split())
+        predicted = fitting.held_out_predictions(estimator, dataset, X, y, folds, options)
+        print_scores(y, predicted, options)
         return
-    path = fitting.choose_model_path(fitting.assemble(scaler, estimator), dataset, options)
+    path = fitting.choose_model_path(fitting.assemble(steps, estimator), dataset, options)
     calibrate(estimator.fit(X, y), X, y, options)
-    fitting.save_model(scaler, estimator, dataset, path)
+    fitting.save_model(steps, estimator, dataset, path)
     fitting.say(options, f"{_summary(estimator, y)}\nSaved {path}")
 
 

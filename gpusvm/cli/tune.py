@@ -7,12 +7,14 @@ from typing import Any
 
 lazy import numpy as np
 lazy from matplotlib.figure import Figure
+lazy from sklearn.base import clone
 
 from gpusvm.cli import files, fitting
 from gpusvm.libsvm.options import KernelType, SvmType, UsageError, add_training_options
 lazy from gpusvm import SVCCV, SVRCV
+lazy from gpusvm.cli import tables
 lazy from gpusvm.io.labels import spelled
-lazy from gpusvm.libsvm.training import build_estimator, calibrate, checked_labels, deal_folds
+lazy from gpusvm.libsvm.training import build_estimator, calibrate, deal_folds
 lazy from gpusvm.plot import search_grid
 
 USAGE = "[options] DATA [MODEL]"
@@ -34,7 +36,7 @@ def add_options(parser: ArgumentParser) -> None:
         help="(default: five, centred on one that suits the data's variance)")  # fmt: skip
     add("--scoring", metavar="NAME", help="a scikit-learn scorer (default: accuracy, or r2)")
     add("--plot", type=Path, metavar="FILE", help="draw the scores as a heat map")
-    add("--scale", action=BooleanOptionalAction, default=True,
+    add("--scale", action=BooleanOptionalAction,
         help="scale the features, and keep the scaling in the model (default: yes)")  # fmt: skip
     fitting.add_limits(parser)
     add_training_options(parser, search=True)
@@ -53,11 +55,11 @@ def _numbers(word: str) -> list[float]:
 def run(options: Namespace) -> None:
     if options.svm_type not in (SvmType.C_SVC, SvmType.EPSILON_SVR):
         raise UsageError("tune searches C and gamma of -s 0 (c-svc) or -s 3 (epsilon-svr)")
-    dataset = files.read(options, precomputed=options.kernel_type == KernelType.PRECOMPUTED)
-    assert dataset.y is not None
-    y = checked_labels(dataset.y, options)
+    precomputed = options.kernel_type == KernelType.PRECOMPUTED
+    dataset = files.read(options, precomputed=precomputed, prepares=True)
+    y = fitting.labels(dataset, options)
     classifies = options.svm_type == SvmType.C_SVC
-    X, scaler = fitting.features(dataset, options)
+    X, steps = fitting.features(dataset, options, scales=True)
     search = build_estimator(options, X.shape[1], y, SVCCV if classifies else SVRCV)
     folds = list(deal_folds(y, options.nr_fold, options).split())
     if classifies:  # a fold that trains on one class would score the same in every cell
@@ -65,19 +67,28 @@ def run(options: Namespace) -> None:
             (train, test) for train, test in folds if (y[train] != y[train[:1]]).any()
         ] or folds
     search.set_params(cv=folds, verbose=fitting.shows_progress(options))
-    fitting.say(options, fitting.describe(dataset))
-    path = fitting.choose_model_path(fitting.assemble(scaler, search), dataset, options)
+    fitting.say(options, fitting.describe(dataset, steps))
+    path = fitting.choose_model_path(fitting.assemble(steps, search), dataset, options)
     if options.plot:
         files.check_picture(options.plot, *dataset.files, path)
     if classifies:
         _warn_of_small_class(y, options.nr_fold)
-    calibrate(search.fit(X, y).best_estimator_, X, y, options)
+    if tables.needs_preparing(dataset):
+        search._fit(X, y, None, None, lambda train: tables.prepared(dataset.X, train, options)[0])
+    else:
+        search.fit(X, y)
+    calibrate(search.best_estimator_, X, y, options)
 
-    fitting.save_model(scaler, search.best_estimator_, dataset, path)
+    fitting.save_model(steps, search.best_estimator_, dataset, path)
     scoring = options.scoring or ("accuracy" if classifies else "r2")
     fitting.say(options, f"Mean {scoring} on {search.n_splits_} folds\n{_table(search)}")
     best = ", ".join(f"{name} = {search.best_params_[name]:g}" for name in _axes(search))
     print(f"Best: {best}, {scoring} = {search.best_score_:.6g}")
+    if dataset.is_table and not options.quiet:
+        chosen = clone(search.best_estimator_)
+        predicted = fitting.held_out_predictions(chosen, dataset, X, y, folds, options)
+        tested = np.sort(np.concatenate([test for _, test in folds]))
+        print(tables.explain_scores(y[tested], predicted, not classifies))
     _warn_of_edges(search)
     fitting.say(options, f"Saved {path}")
     if options.plot:

@@ -6,13 +6,25 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.validation import check_is_fitted
+lazy from sklearn.compose import ColumnTransformer
 
 from gpusvm.estimators.attributes import as_returned
 from gpusvm.estimators.classifiers import SVC, Classifier, NuSVC
 from gpusvm.estimators.linear import LinearSVC, LinearSVR
 from gpusvm.estimators.one_class import OneClassSVM
-from gpusvm.estimators.records import EXTRAS, Classes, Linear, Record, Scaled, Search, Svm
+from gpusvm.estimators.records import (
+    EXTRAS,
+    STEP_FIELDS,
+    Classes,
+    Linear,
+    Record,
+    Scaled,
+    Search,
+    Step,
+    Svm,
+)
 from gpusvm.estimators.regressors import SVR, NuSVR
 from gpusvm.estimators.report import LinearReport, Report
 from gpusvm.estimators.scaling import RangeScaler
@@ -23,10 +35,12 @@ from gpusvm.model.machine import Machine
 from gpusvm.model.multiclass import OneVsOne, OneVsRest, Strategy, Tree
 from gpusvm.model.reordered import ReorderedPairs
 from gpusvm.training.fit import WarmStart
+lazy from gpusvm.estimators.preparation import Plan
 
 _SVMS = {kind.__name__: kind for kind in (SVC, NuSVC, SVR, NuSVR, OneClassSVM)}
 _LINEAR = {kind.__name__: kind for kind in (LinearSVC, LinearSVR)}
 ESTIMATORS: dict[str, Any] = _SVMS | _LINEAR  # that scikit-learn has too
+_SCALERS = {kind.__name__: kind for kind in (StandardScaler, MinMaxScaler)}
 _SEARCHES = {kind.__name__: kind for kind in (SVCCV, SVRCV)}
 _STRATEGIES = {OneVsOne: "ovo", ReorderedPairs: "ovo", OneVsRest: "ovr", Tree: "tree"}
 # The attributes that a pickle holds as a record. Any other is the user's, or has a public name.
@@ -38,21 +52,25 @@ _RECORDED = {
 
 def to_record(model: Any) -> Record:
     """The record shares the model's arrays."""
-    if isinstance(model, Pipeline):
-        if (steps := [type(step) for _, step in model.steps[:-1]]) != [RangeScaler]:
-            raise TypeError(
-                "A model file holds a Pipeline of a RangeScaler and an estimator, not one with "
-                f"{[step.__name__ for step in steps]}. Save its last step, or pickle all of it."
-            )
-        scaler = model[0]
-        return Scaled(
-            **_common(scaler),
-            minimum=scaler.minimum_,
-            maximum=scaler.maximum_,
-            step_names=list(model.named_steps),
-            model=_estimator_record(model[1]),
-        )
-    return _estimator_record(model)
+    if not isinstance(model, Pipeline):
+        return _estimator_record(model)
+    if len(model) == 1:
+        return to_record(model[0])
+    step = model[0]
+    rest: dict[str, Any] = {"step_names": list(model.named_steps), "model": to_record(model[1:])}
+    if type(step) is RangeScaler:
+        return Scaled(**_common(step), minimum=step.minimum_, maximum=step.maximum_, **rest)
+    if type(step) in _SCALERS.values():
+        common = _common(step)
+        fitted = {name: getattr(step, name) for name in STEP_FIELDS[type(step).__name__]}
+        return Step(**common, fitted=fitted, **rest)
+    if type(step) is ColumnTransformer and (common := _common(step)) and (plan := Plan.of(step)):
+        common["parameters"] = {}
+        return Step(**common, fitted=plan._asdict(), **rest)
+    raise TypeError(
+        "A model file holds a Pipeline of StandardScaler, MinMaxScaler or the steps of `gpusvm "
+        f"train`, not one with {type(step).__name__}. Save its last step, or pickle all of it."
+    )
 
 
 def from_record(record: Record) -> Any:
@@ -63,12 +81,25 @@ def from_record(record: Record) -> Any:
         return _linear(record)
     if isinstance(record, Search):
         return _search(record)
-    if not isinstance(record, Scaled):
+    if not isinstance(record, Scaled | Step):
         raise TypeError(f"{type(record).__name__} is not the record of a model")
-    scaler = _bare(RangeScaler, record)
-    scaler.minimum_ = record.minimum
-    scaler.maximum_ = record.maximum
-    return Pipeline(list(zip(record.step_names, [scaler, from_record(record.model)], strict=True)))
+    rest = from_record(record.model)
+    later = [step for _, step in rest.steps] if isinstance(rest, Pipeline) else [rest]
+    return Pipeline(list(zip(record.step_names, [_step(record), *later], strict=True)))
+
+
+def _step(record: Scaled | Step) -> Any:
+    if isinstance(record, Scaled):
+        step, fitted = (
+            _bare(RangeScaler, record),
+            {"minimum_": record.minimum, "maximum_": record.maximum},
+        )
+    elif record.estimator == "ColumnTransformer":
+        return _bare(Plan(**record.fitted).transformer, record)
+    else:
+        step, fitted = _bare(_SCALERS[record.estimator], record), record.fitted
+    vars(step).update(fitted)
+    return step
 
 
 def to_state(svm: Any, attributes: dict[str, Any]) -> dict[str, Any]:
@@ -98,8 +129,8 @@ def _estimator_record(model: Any) -> Svm | Linear | Search:
     if type(model) not in _SEARCHES.values():
         kind = type(model)
         raise TypeError(
-            f"Expected gpusvm's {', '.join(_SVMS | _LINEAR | _SEARCHES)}, alone or in a Pipeline "
-            f"after a RangeScaler. Got {kind.__module__}.{kind.__name__}."
+            f"Expected gpusvm's {', '.join(_SVMS | _LINEAR | _SEARCHES)}, alone or ending a "
+            f"Pipeline. Got {kind.__module__}.{kind.__name__}."
         )
     return Search(
         **_common(model),

@@ -71,6 +71,6 @@ def _takes_weights(estimator: Any, scoring: Any) -> bool:
     warnings.warn(
         f"scoring={scoring!r} does not support sample_weight, so every row counts alike in the "
         "scores.",
-        stacklevel=4,
+        stacklevel=5,
     )
     return False

@@ -15,6 +15,11 @@ from gpusvm.kernels.formulas import KERNEL_NAMES
 VERSION = 2
 CLASSIFIERS = ("SVC", "NuSVC")
 DENSITY_MARKS = 10
+STEP_FIELDS = {
+    "StandardScaler": ("mean_", "var_", "scale_", "n_samples_seen_"),
+    "MinMaxScaler": ("min_", "scale_", "data_min_", "data_max_", "data_range_", "n_samples_seen_"),
+    "ColumnTransformer": ("categories", "fills", "has_gaps"),
+}
 # Fields that `fit` does not learn. An estimator has each, with "_" added, only if it is not None.
 EXTRAS = ("label_column", "first_index", "laplace_scale", "density_marks")
 
@@ -166,12 +171,28 @@ class Scaled(Record):
     minimum: NDArray
     maximum: NDArray
     step_names: list[str]
-    model: Svm | Linear | Search
+    model: Record
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _require_array(self.minimum, "f", (self.n_features,), "minimum")
         _require_array(self.maximum, "f", (self.n_features,), "maximum")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(Record):
+    """One of scikit-learn's transformers, and the rest of its pipeline."""
+
+    fitted: dict[str, Any]  # a scaler's attributes, or the fields of a table's Plan
+    step_names: list[str]
+    model: Record
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require(self.fitted.keys() == set(STEP_FIELDS[self.estimator]), "fitted")
+        for name, value in self.fitted.items():
+            if value is not None and name != "n_samples_seen_":
+                _require(len(value) == self.n_features, name)
 
 
 def _require(condition: Any, field: str) -> None:

@@ -49,6 +49,17 @@ class Search(Options, ABC):
     @docs.returns("self")
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every C and gamma on the folds of `cv`. With `refit`, train the best on all X."""
+        return self._fit(X, y, sample_weight, groups, None)
+
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        for_fold: Callable[[NDArray], Any] | None,
+    ) -> Self:
+        """`for_fold` gives X afresh, from what a fold's training rows alone have taught."""
         check_parameters(self)
         Cs, gammas = _numbers("Cs", self.Cs), _gammas(self.gammas)
         epsilons = _numbers("epsilons", getattr(self, "epsilons", None))
@@ -74,7 +85,7 @@ class Search(Options, ABC):
             estimator=estimator, X=X, y=y, sample_weight=sample_weight, cv=self.cv, groups=groups,
             evaluate=score_cell, grid_size=size, on_training_rows=self.return_train_score,
         )  # fmt: skip
-        cells = validation.run(grid)
+        cells = validation.run_apart(grid, for_fold) if for_fold else validation.run(grid)
         results = results_of(
             cells, validation.grid, len(validation.folds), bool(epsilons), list(metrics.scorers)
         )
@@ -159,7 +170,7 @@ class SVRCV(Search, RegressorOptions):
 
 
 def held_out_predictions(estimator: KernelEstimator, X: Any, y: Any, cv: Any) -> NDArray:
-    """Each row's prediction by the fold that held it out. The folds must partition the rows."""
+    """Each row's prediction by the fold that held it out, of which there is one at most."""
     validation = Validation(
         estimator=estimator, X=X, y=y, cv=cv, needs_two_classes=False,
         evaluate=lambda model, X, _: model.predict(X),

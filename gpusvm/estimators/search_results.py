@@ -71,12 +71,12 @@ def _explain(values: list[Any], params: list[dict[str, Any]], folds: int, has_sc
             f"The search stopped at max_time with {len(late)} of {len(params)} cells unfinished. "
             "They score NaN. If all do, the middle of the grid is taken. Allow it more time.",
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     elif not has_score:
         raise ValueError(f"No cell of the grid has a score.{reasons}")
     if failures:
-        warnings.warn(f"Some cells failed, and score NaN.{reasons}", FitFailedWarning, stacklevel=4)
+        warnings.warn(f"Some cells failed, and score NaN.{reasons}", FitFailedWarning, stacklevel=5)
 
 
 def best_cell(results: dict[str, Any], refit: Any, validation: Validation) -> int | None:

@@ -95,17 +95,7 @@ class Validation:
         self.template = clone(self.estimator)
         fits = max(1, self.grid_size / 2)  # folds and cells share most of their work
         with open_job(self.template, self.X, self.y, self.sample_weight, fits) as job:
-            self.grid = grid(job)
-            self.Cs = self.grid.Cs
-            self.gammas = np.array(
-                [resolved_gamma(g, job.kernel, job.samples) for g in self.grid.gammas]
-            )
-            if self.y is not None:
-                self.y = np.asarray(exact_labels(to_host(self.y))).ravel()
-            with one_at_a_time():
-                self.folds = self._split(job)
-            for fold in self.folds:
-                self._check_fold(job, fold.train)
+            self._lay_out(job, grid)
             stored = self._store_measures(job) if len(self.gammas) > 1 else None
             for g in middle_first(self.gammas):  # in case time runs out
                 try:
@@ -117,6 +107,38 @@ class Validation:
                     self.results.setdefault(Cell(c, e, g, f), CellResult(missing, 0, 0))
             del job, stored  # they hold memory on the device
         return self.results
+
+    def run_apart(
+        self, grid: Callable[[Job], Grid], for_fold: Callable[[NDArray], Any]
+    ) -> dict[Cell, CellResult]:
+        """Each fold on an X of its own, but over the grid that this X gives."""
+        self.template = clone(self.estimator)
+        with open_job(self.template, self.X, self.y, self.sample_weight) as job:
+            self._lay_out(job, grid)
+            deadline = job.settings.deadline
+        results: dict[Cell, CellResult] = {}
+        for f, fold in enumerate(self.folds):
+            estimator = clone(self.estimator)
+            if estimator.max_time:  # an even share of what is left
+                estimator.max_time = max(
+                    1e-9, (deadline - time.monotonic()) / (len(self.folds) - f)
+                )
+            alone = replace(self, estimator=estimator, X=for_fold(fold.train), cv=[fold])
+            results |= {c._replace(fold=f): r for c, r in alone.run(lambda _: self.grid).items()}
+        return results
+
+    def _lay_out(self, job: Job, grid: Callable[[Job], Grid]) -> None:
+        self.grid = grid(job)
+        self.Cs = self.grid.Cs
+        self.gammas = np.array(
+            [resolved_gamma(g, job.kernel, job.samples) for g in self.grid.gammas]
+        )
+        if self.y is not None:
+            self.y = np.asarray(exact_labels(to_host(self.y))).ravel()
+        with one_at_a_time():
+            self.folds = self._split(job)
+        for fold in self.folds:
+            self._check_fold(job, fold.train)
 
     @property
     def _compares_cells(self) -> bool:

@@ -80,7 +80,7 @@ def read_npz(stream: BufferedReader, options: Options) -> Dataset:
     with zipfile.ZipFile(stream) as archive:
         names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
         if not names:
-            raise DataError("this is an archive with no arrays; save a workbook as CSV first")
+            raise DataError("this is an archive with no arrays")
         X_name = "x" if "x" in names and "X" not in names else "X"
         y_name = options.label or "y"
         unlabelled = options.trained_on and options.label is None and y_name not in names

@@ -22,13 +22,16 @@ class DataError(ValueError):
 class Dataset:
     """A file's rows, with what it says about its columns."""
 
-    X: Any  # float64: a CSR array from LIBSVM text, else an ndarray
+    X: Any  # a CSR array from LIBSVM text, else an ndarray: of objects if it has categories
     y: NDArray[Any] | None  # str, or as `numeric_labels` gives them
     feature_names: tuple[str, ...] | None = None
     label_name: str | None = None
     label_position: int | None = None
     first_index: int | None = None  # of LIBSVM text: the index that is X's column 0
     files: tuple[Path, ...] = ()  # all that were read
+    is_table: bool = False
+    identifiers: NDArray[Any] | None = None
+    identifier_name: str | None = None
 
     @property
     def is_libsvm(self) -> bool:
@@ -43,6 +46,7 @@ class Columns:
     feature_names: tuple[str, ...] | None = None
     label_name: str | None = None
     label_position: int | None = None
+    categories: tuple[int, ...] = ()  # which features are
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,12 @@ class Options:
     text_labels: bool = False
     zero_based: bool | None = False  # None: if the file has an index 0
     trained_on: Columns | None = None
+    encoding: str | None = None
+    prepares: bool = False  # a table may have gaps and categories, but no identifier
+    identifier: str | int | None = None
+    dropped: tuple[str | int, ...] = ()
+    kept: tuple[str | int, ...] = ()  # however much they look like identifiers
+    unlabelled: bool = False  # every column of a table is a feature
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -6,12 +6,19 @@ from dataclasses import replace
 from typing import Any
 
 from gpusvm.estimators.fitted_state import from_record, to_record
-from gpusvm.estimators.records import Classes, Linear, Record, Scaled, Search, Svm
+from gpusvm.estimators.records import Classes, Linear, Record, Scaled, Search, Step, Svm
 from gpusvm.io.atomic import atomic_write
 from gpusvm.io.container import MAGIC, is_storable, read_container, write_container
 from gpusvm.io.contents import DataError
 
-_RECORDS = {"svm": Svm, "classes": Classes, "linear": Linear, "search": Search, "scaled": Scaled}
+_RECORDS = {
+    "svm": Svm,
+    "classes": Classes,
+    "linear": Linear,
+    "search": Search,
+    "scaled": Scaled,
+    "step": Step,
+}
 # What a description that passes the checksum can cause, if another program wrote it wrongly.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
@@ -22,7 +29,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     model : estimator
-        Any fitted gpusvm estimator with a built-in or precomputed kernel.
+        Any fitted gpusvm estimator with a built-in or precomputed kernel. It may end a Pipeline
+        of StandardScaler or MinMaxScaler, or one that `gpusvm train` made.
     path : str or path-like
         The file, which is written whole or left as it was.
     """

@@ -2,40 +2,68 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from gpusvm.io.contents import Columns, DataError, Options
-from gpusvm.io.table_format import LABEL_NAMES, TableFormat, clean
+from gpusvm.io.contents import DataError, Options
+from gpusvm.io.table_format import LABEL_NAMES, clean
 from gpusvm.io.text import quote
 
+type Names = Sequence[str] | None
 
-def choose_columns(table: TableFormat, options: Options) -> tuple[list[int], int | None]:
-    """The positions of the features, in order, and of the label if there is one."""
-    names = table.names
+
+class Roles(NamedTuple):
+    """Each is a position, or some."""
+
+    features: list[int]  # in order
+    label: int | None
+    identifier: int | None
+    kept: set[int]
+    categories: set[int]  # those that a model takes as such
+
+
+def choose_columns(names: Names, width: int, options: Options) -> Roles:
+    def given(option: str, column: str | int | None) -> int | None:
+        return None if column is None else _position(option, column, names, width)
+
     trained = options.trained_on
-    columns = _usable_columns(table)
-    label = None if options.label is None else _given_label(options.label, table)
-    if trained is None:
-        label = _last_column(table) if label is None else label
-    elif names and trained.feature_names:
-        return _match_names(names, trained.feature_names, label, trained.label_name)
-    elif label is None and len(columns) != trained.n_features:
-        label = _trained_label(table, trained)
-    features = [column for column in columns if column != label]
+    label, identifier = given("label=", options.label), given("--id ", options.identifier)
+    left_out = {identifier, *(given("--drop ", column) for column in options.dropped)} - {None}
+    kept = {_position("--keep ", column, names, width) for column in options.kept}
+    label = None if options.unlabelled else label
+    if label in left_out:
+        raise DataError(f"the label, {options.label!r}, is also given to --id or --drop")
+    columns = [column for column in _usable_columns(names, width) if column not in left_out]
+    if trained and names and trained.feature_names:
+        features, label = _match_names(names, trained.feature_names, label, trained.label_name)
+        label = None if label in left_out else label
+        if needed := [names[c] for c in features if c in left_out and c != identifier]:
+            raise DataError(f"the model needs {_listed(needed)}, which --drop leaves out")
+    else:
+        is_bare = options.unlabelled or (trained and len(columns) == trained.n_features)
+        if label is None and columns and not is_bare:
+            position = trained.label_position if trained else None
+            label = (
+                _last_column(columns, names) if position is None else columns[: position + 1][-1]
+            )
+        features = [column for column in columns if column != label]
     if not features:
+        if left_out:
+            raise DataError("--id and --drop leave no features")
         raise DataError("there is only one column; separate cells by comma, tab, ; or space")
-    return features, label
+    categories = {c for place, c in enumerate(features) if trained and place in trained.categories}
+    return Roles(features, label, identifier, kept, categories)
 
 
-def _usable_columns(table: TableFormat) -> list[int]:
+def _usable_columns(names: Names, width: int) -> list[int]:
     """All but an unnamed first column, where pandas and R write row names."""
-    if table.names is None:
-        return list(range(table.width))
-    if "" in table.names[1:]:
-        raise DataError(f"column {table.names.index('', 1) + 1} has no name in the header")
-    name, count = Counter(table.names).most_common(1)[0]
+    if names is None:
+        return list(range(width))
+    if "" in names[1:]:
+        raise DataError(f"column {names.index('', 1) + 1} has no name in the header")
+    name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise DataError(f"the header has {count} columns named {quote(name)}")
-    return [column for column, name in enumerate(table.names) if name]
+    return [column for column, name in enumerate(names) if name]
 
 
 def _find(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
@@ -54,35 +82,28 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(map(quote, names[:8])) + (", ..." if len(names) > 8 else "")
 
 
-def _given_label(label: str | int, table: TableFormat) -> int:
-    if not isinstance(label, str):
-        if not -table.width <= label < table.width:
-            raise DataError(f"label={label} is outside the {table.width} columns, counted from 0")
-        return label % table.width
-    if table.names is None:
-        raise DataError(f"label={label!r} needs a header; give a position, or set header=True")
-    (column,) = _find([label], table.names)
+def _position(option: str, given: str | int, names: Names, width: int) -> int:
+    if not isinstance(given, str):
+        if not -width <= given < width:
+            raise DataError(f"{option}{given} is outside the {width} columns, counted from 0")
+        return given % width
+    if names is None:
+        raise DataError(f"{option}{given!r} needs a header; give a position, or set header=True")
+    (column,) = _find([given], names)
     if column is None:
-        raise DataError(f"no column is named {label!r}; the header has {_listed(table.names)}")
+        raise DataError(f"no column is named {given!r}; the header has {_listed(names)}")
     return column
 
 
-def _last_column(table: TableFormat) -> int:
-    names = table.names or ()
-    likely = [name for name in names if name.casefold() in LABEL_NAMES]
-    if likely and names[-1] not in likely:
+def _last_column(columns: list[int], names: Names) -> int:
+    own = [names[column] for column in columns] if names else []
+    likely = [name for name in own if name.casefold() in LABEL_NAMES]
+    if likely and own[-1] not in likely:
         raise DataError(
-            f"the label may be {likely[0]!r} or the last column, {quote(names[-1])}; "
-            f"choose with label={likely[0]!r} or label=-1"
+            f"the label may be {likely[0]!r} or the last column, {quote(own[-1])}; "
+            f"choose with label={likely[0]!r} or label={columns[-1] - len(names or ())}"
         )
-    return table.width - 1
-
-
-def _trained_label(table: TableFormat, trained: Columns) -> int:
-    if trained.label_position is None:
-        return _last_column(table)
-    has_row_names = table.names is not None and not table.names[0]
-    return min(trained.label_position + has_row_names, table.width - 1)
+    return columns[-1]
 
 
 def _match_names(

@@ -4,14 +4,20 @@ import csv
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
 
 from gpusvm.io.contents import DataError, Options
-from gpusvm.io.text import Line, lines, quote, to_number
+from gpusvm.io.text import Line, line_at, quote, to_number
 
 MISSING = {"", "?", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"}
+TRUTHS = {"true": 1.0, "false": 0.0}
 LABEL_NAMES = {"label", "class", "target"}
 _SAMPLE_LINES = 60
+# A quote at the start of a cell may close on a later line.
+_RECORD = re.compile(rb'(?:[^"\n]++|(?<![^,;\t\n ])"(?:[^"]++|"")*+"(?![^,;\t\n ])|")*+\n')
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,8 @@ class TableFormat:
     width: int
     first_line: int
     first_offset: int
+    spare_columns: int  # left by separators at the end of the first row
+    numeric: set[int]  # columns, as far as the first rows show
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class _Row:
     offset: int
     cells: list[str]
     is_comment: bool
+    written: int  # cells, with the empty ones at the end
 
 
 def is_comment(line: str) -> bool:
@@ -41,18 +50,28 @@ def clean(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.strip())
 
 
+def records(text: bytes, start: int = 0, number: int = 1) -> Iterator[Line]:
+    """Lines, joined where a cell has a quoted line break."""
+    while start < len(text):
+        line, stop = line_at(text, start)
+        if line.count('"') % 2 and not is_comment(line) and (whole := _RECORD.match(text, start)):
+            line, stop = whole[0][:-1].decode(), whole.end()
+        yield Line(number, start, line)
+        number, start = number + line.count("\n") + 1, stop
+
+
 def split(line: str, separator: str, number: int, strict: bool = False) -> list[str]:
     """A line's cells. Titles may be loose with quotes, but in data "1"2 must not become 12."""
     if separator == " ":
         line = line.replace("\t", " ").strip()
-    else:
+    elif '" ' in line:
         line = re.sub(rf'" +(?={separator}|$)', '"', line)
     try:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=strict))
     except csv.Error as error:
-        cause = f"cannot split into cells ({error}); each quote must close on its line"
+        cause = f"cannot split into cells ({error}); each quote must close at the end of a cell"
         raise DataError(cause, number) from None
-    return [clean(cell) for cell in cells]
+    return [*map(str.strip if line.isascii() else clean, cells)]
 
 
 def trim(cells: list[str]) -> list[str]:
@@ -74,24 +93,34 @@ def find_format(text: bytes, options: Options) -> TableFormat:
     for number, offset, line in sample:
         comment = is_comment(line)
         cells = split(line.strip()[1:] if comment else line, separator, number)
-        rows.append(_Row(number, offset, trim(cells), comment))
+        rows.append(_Row(number, offset, trim(cells), comment, len(cells)))
+    _name_row_names(rows, sample, width)
     header, first = _find_header(rows, width, options)
     decimal = options.decimal or _find_decimal(text, first, separator)
     names = tuple(header.cells) if header else None
+    width = len(names or ()) or width
+    data = [row.cells for row in rows if row.line >= first.line and not row.is_comment]
+    is_number = partial(_is_number_or_gap, decimal=decimal)
+    written = next(line.text for line in sample if line.number == first.line)
+    spare = len(split(written, separator, first.line)) + (separator == written[-1] == " ") - width
     return TableFormat(
         separator=separator,
         decimal=decimal,
         names=names,
-        width=len(names or ()) or width,
+        width=width,
         first_line=first.line,
         first_offset=first.offset,
+        spare_columns=max(0, spare),
+        numeric={
+            c for c, own in enumerate(zip_longest(*data, fillvalue="")) if all(map(is_number, own))
+        },
     )
 
 
 def _sample(text: bytes) -> list[Line]:
     """The first lines that hold anything. Of a run of comments, only the last can be a header."""
     sample: list[Line] = []
-    for line in lines(text):
+    for line in records(text):
         if re.search(r'[^\s,;"]', line.text):
             if sample and is_comment(sample[-1].text) and is_comment(line.text):
                 sample.pop()
@@ -111,7 +140,25 @@ def _find_separator(body: list[Line]) -> str:
 
 
 def _is_value(cell: str) -> bool:
-    return bool(cell) and (cell in MISSING or to_number(cell.replace(",", ".")) is not None)
+    return bool(cell) and (
+        cell in MISSING or cell.lower() in TRUTHS or to_number(cell.replace(",", ".")) is not None
+    )
+
+
+def _is_number_or_gap(cell: str, decimal: str) -> bool:
+    return cell in MISSING or to_number(cell, decimal) is not None
+
+
+def _name_row_names(rows: list[_Row], sample: list[Line], width: int) -> None:
+    """R's write.table puts no cell above its row names, which it quotes or else counts up."""
+    header, *data = rows
+    firsts = [row.cells[0] for row in data if row.cells]
+    if len(header.cells) != width - 1 or any(map(_is_value, header.cells)) or len(firsts) < 2:
+        return
+    is_quoted = all(line.text.startswith('"') for line in sample) and len({*firsts}) == len(data)
+    is_counted = firsts == [str(place + 1) for place in range(len(data))]
+    if not header.is_comment and width > 2 and (is_quoted or is_counted):
+        header.cells.insert(0, "")
 
 
 def _find_header(rows: list[_Row], width: int, options: Options) -> tuple[_Row | None, _Row]:
@@ -120,11 +167,19 @@ def _find_header(rows: list[_Row], width: int, options: Options) -> tuple[_Row |
     if options.header:
         data = [row for row in rows if row.line > full[0].line and not row.is_comment]
     elif options.header is None:
-        data = [row for row in full if any(map(_is_value, row.cells))]
+        # Below what may be the header, a row can end in gaps.
+        top = full[0].line if full else 0
+        below = (
+            row for row in rows if row.line > top and row.written >= width and not row.is_comment
+        )
+        data = [row for row in [*full[:1], *below] if any(map(_is_value, row.cells))]
     else:
         data = full
+    if not data and len(full) > 1:
+        cause = "there are no numbers to tell a header from data; set header=True or header=False"
+        raise DataError(cause, full[0].line)
     if not data:
-        raise DataError("there are no data rows with numbers in them", full[-1].line)
+        raise DataError("there are no data rows", full[-1].line)
     first = data[0]
     above = [row for row in rows if row.line < first.line]
     titles = [row for row in above if not row.is_comment]

@@ -15,8 +15,12 @@ NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
-def plain_text(data: bytes) -> bytes:
+def plain_text(data: bytes, encoding: str | None = None, remedy: str = "") -> bytes:
     """Valid UTF-8 with no byte-order mark, in which every line ends in one line feed."""
+    try:
+        data = data.decode(encoding).encode() if encoding else data
+    except (LookupError, UnicodeError) as error:
+        raise DataError(f"cannot read it with encoding={encoding!r}: {error}") from None
     data = data.removeprefix(codecs.BOM_UTF8)
     if b"\r" in data:
         data = _unix_line_ends(data)
@@ -28,7 +32,8 @@ def plain_text(data: bytes) -> bytes:
             fault = error.start
     if fault >= 0:
         line = data.count(b"\n", 0, fault) + 1
-        raise DataError(f"byte {data[fault]:#04x} is not UTF-8 text; save the file as UTF-8", line)
+        cause = f"byte {data[fault]:#04x} is not UTF-8 text; save the file as UTF-8{remedy}"
+        raise DataError(cause, line)
     return data if data.endswith(b"\n") else data + b"\n"
 
 

@@ -7,8 +7,8 @@ from scipy.sparse import csr_array
 
 from gpusvm.io.contents import MAX_FEATURES, DataError, Dataset, Options
 from gpusvm.io.labels import has_long, numeric_labels
-from gpusvm.io.scanners import count_byte, scan_libsvm
 from gpusvm.io.text import NUMBER, line_at, lines, quote, to_number
+from gpusvm.libsvm.scanner import count_byte, scan_libsvm
 
 _ROW_START = re.compile(
     rf"^[ \t]*(?:{NUMBER.pattern}(?:,\d+)*[ \t]+)?(?:qid|-?\d+):[^\s,;:]*\s".encode(), re.MULTILINE

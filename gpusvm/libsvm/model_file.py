@@ -17,7 +17,6 @@ from gpusvm.estimators.records import (
     DENSITY_MARKS,
     Classes,
     Record,
-    Scaled,
     Search,
     Svm,
 )
@@ -260,11 +259,6 @@ def widened(record: Record, n_features: int) -> Record:
             changes["vectors"].resize(vectors.shape[0], n_features)
         case Search(best=Svm() as best):
             changes["best"] = widened(best, n_features)
-        case Scaled(minimum=minimum, maximum=maximum, model=model):
-            changes["minimum"], changes["maximum"] = np.pad(
-                [minimum, maximum], [(0, 0), (0, extra)]
-            )
-            changes["model"] = widened(model, n_features)
     return replace(record, n_features=int(n_features), **changes)
 
 

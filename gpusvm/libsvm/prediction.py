@@ -11,6 +11,8 @@ from sklearn.pipeline import Pipeline
 
 from gpusvm.backends.base import NDArray
 from gpusvm.estimators.fitted_state import from_record, to_record
+from gpusvm.estimators.linear import LinearModel
+from gpusvm.estimators.scaling import RangeScaler
 from gpusvm.io.model_file import is_model_file, load
 from gpusvm.libsvm.model_file import read_record, widened
 from gpusvm.libsvm.probability import chance_of_normal
@@ -45,18 +47,21 @@ def prepare(model: Any, X: Any, first_index: int | None, options: Namespace) -> 
     if options.probability and not has_probabilities(svm_of(model)):
         raise ValueError("-b 1 needs a model that was trained with -b 1")
     width = model.n_features_in_
-    if svm_of(model).kernel == "precomputed":
+    if getattr(svm_of(model), "kernel", None) == "precomputed":
         X = kernel_values(X, width)
     elif first_index is not None:
         X = _matched_by_index(X, first_index, first_step(model))
-    if X.shape[1] > width:
+    if X.shape[1] > width and isinstance(model, Pipeline | LinearModel):
+        X = X[:, :width]
+    elif X.shape[1] > width:
         model = from_record(widened(to_record(model), X.shape[1]))
     elif X.shape[1] < width:
         X = _padded(X, width)
-    if isinstance(model, Pipeline):
-        X = _unnamed_copy(model[0]).transform(X)
+    for _, step in model.steps[:-1] if isinstance(model, Pipeline) else ():
+        takes_sparse = isinstance(step, RangeScaler) or getattr(step, "with_mean", None) is False
+        X = _unnamed_copy(step).transform(X if takes_sparse else dense(X))
     svm = _unnamed_copy(svm_of(model)).set_params(backend=options.backend, n_jobs=options.threads)
-    if sparse.issparse(X) and not sparse.issparse(svm.support_vectors_):
+    if sparse.issparse(X) and not sparse.issparse(getattr(svm, "support_vectors_", X)):
         X = dense(X)
     return svm, X
 
@@ -91,7 +96,7 @@ def _unnamed_copy(estimator: Any) -> Any:
 
 def has_probabilities(svm: Any) -> bool:
     if is_classifier(svm):
-        return len(svm.probA_) > 0
+        return len(getattr(svm, "probA_", ())) > 0
     return hasattr(svm, "laplace_scale_") or hasattr(svm, "density_marks_")
 
 

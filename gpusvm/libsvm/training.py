@@ -139,12 +139,22 @@ def deal_folds(y: NDArray, count: int, options: Namespace) -> PredefinedSplit:
 
 
 def cross_validate(estimator: Any, X: Any, y: NDArray, options: Namespace) -> float:
-    """Print the scores, and return the accuracy in percent or the mean squared error."""
-    folds = deal_folds(y, options.nr_fold, options)
+    return print_scores(
+        y,
+        held_out(estimator, X, y, deal_folds(y, options.nr_fold, options).split(), options),
+        options,
+    )
+
+
+def held_out(estimator: Any, X: Any, y: NDArray, folds: Any, options: Namespace) -> NDArray:
+    """The prediction of each row that some fold holds out, in the order of the rows."""
     if options.probability and options.svm_type in CLASSIFIERS:
-        predicted = _held_out_most_probable(estimator, X, y, folds)
-    else:
-        predicted = held_out_predictions(estimator, X, y, folds)
+        return _held_out_most_probable(estimator, X, y, list(folds))
+    return held_out_predictions(estimator, X, y, list(folds))
+
+
+def print_scores(y: NDArray, predicted: NDArray, options: Namespace) -> float:
+    """Returns the accuracy in percent, or the mean squared error."""
     if options.svm_type not in REGRESSORS:
         accuracy = 100 * float(np.mean(predicted == y))
         print(f"Cross Validation Accuracy = {accuracy:g}%")
@@ -155,12 +165,12 @@ def cross_validate(estimator: Any, X: Any, y: NDArray, options: Namespace) -> fl
     return error
 
 
-def _held_out_most_probable(estimator: Any, X: Any, y: NDArray, cv: Any) -> NDArray:
+def _held_out_most_probable(estimator: Any, X: Any, y: NDArray, folds: list[Any]) -> NDArray:
     predicted = np.empty_like(y)
-    for train, test in cv.split():
+    for train, test in folds:
         if (y[train] == y[train[0]]).all():
             predicted[test] = y[train[0]]
             continue
         estimator.fit(X, y, sample_weight=np.bincount(train, minlength=len(y)))
         predicted[test] = estimator.classes_[estimator.predict_proba(X[test]).argmax(axis=1)]
-    return predicted
+    return np.asarray(predicted[np.sort(np.concatenate([test for _, test in folds]))])

@@ -45,7 +45,8 @@ class Predictor:
         self.rows = machine.support if self.vectors is None else np.arange(len(machine.support))
         self.tolerance = np.inf if machine.precision == "float32" else machine.tolerance
         target = np.arange(weights.shape[0]).repeat(np.diff(weights.indptr))
-        self.terms = Terms(target, weights.indices.astype(np.intp, copy=False), weights.data)
+        # Copies, since the read-only arrays of a memory map would need loops of their own.
+        self.terms = Terms(target, weights.indices.astype(np.intp), weights.data.copy())
         self.expansions: dict[KernelEvaluator, Expansion] = {}
         self.bounds: dict[KernelEvaluator, ErrorBound] = {}  # for all but the most exact
         self._typical_bounds: dict[KernelEvaluator, float] = {}

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
+from numpy.testing import assert_allclose
 from sklearn import svm
 from sklearn.datasets import load_diabetes, load_digits
 from sklearn.exceptions import FitFailedWarning, NotFittedError
@@ -23,6 +24,7 @@ from benchmarks.kkt import kkt_gap
 from gpusvm import SVC, SVCCV, SVRCV
 from gpusvm.estimators.search import held_out_predictions
 from gpusvm.kernels.stored import StoredMeasures
+from tests.estimators.support import blobs, wave
 
 X, y = load_digits(return_X_y=True)
 X, y = X[:600] / 16, y[:600] % 4
@@ -181,7 +183,7 @@ def test_a_scorer_gets_the_held_out_rows_of_a_frame_by_position(frame):
     assert seen == [(frame, list(range(20))), (frame, list(range(20, 40)))]
 
 
-def assert_like_grid_search(search, grid, X, y):
+def assert_same_results(search, grid, X, y):
     options = ("scoring", "refit", "return_train_score", "cv")
     single = search._searched(tol=search.tol)
     plain = GridSearchCV(single, grid, **{name: getattr(search, name) for name in options})
@@ -219,7 +221,7 @@ def test_it_takes_what_people_give_grid_search(options, tmp_path):
     grid = {"C": [1, 10], "epsilon": [0, 0.3], "gamma": ["scale", 2.0, "auto"]}
     axes = {"Cs": grid["C"], "epsilons": grid["epsilon"], "gammas": grid["gamma"]}
     search = SVRCV(**axes, cv=3, tol=1e-8, **options)
-    assert_like_grid_search(search, grid, X, y)
+    assert_same_results(search, grid, X, y)
     with warnings.catch_warnings(action="ignore"):  # functions are not stored
         gpusvm.save(search, tmp_path / "search")
     loaded = gpusvm.load(tmp_path / "search")

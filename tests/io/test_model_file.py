@@ -18,7 +18,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import Normalizer
 
 from gpusvm import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, load, save
 from gpusvm.estimators.scaling import RangeScaler
@@ -178,9 +178,9 @@ def test_what_cannot_be_saved_leaves_the_old_file(content, file):
         (SVC(), NotFittedError, "not fitted"),
         (sklearn.svm.SVC().fit(X, y), TypeError, "Got sklearn.svm"),
         (
-            make_pipeline(StandardScaler(), SVC()).fit(X, y),
+            make_pipeline(Normalizer(), SVC()).fit(X, y),
             TypeError,
-            "not one with .'StandardScaler'",
+            "not one with Normalizer",
         ),
     ]:
         with pytest.raises(error, match=words):

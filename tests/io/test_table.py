@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gpusvm.data_files import read_data
-from gpusvm.io import read_dataset, table
+from gpusvm.io import cells, read_dataset
 from gpusvm.io.contents import Columns, Options
 
 CLEAN = "width,height,kind\n1.5,-2,cat\n0.25,1000,dog\n3,4.125,cat\n"
@@ -135,7 +135,7 @@ def test_label_that_is_not_there(saved, text, label, message):
 
 
 def test_parts_keep_the_order_of_rows_and_report_the_first_fault(saved, monkeypatch):
-    monkeypatch.setattr(table, "_PART_BYTES", 50)
+    monkeypatch.setattr(cells, "_BATCH_CELLS", 50)
     text = "".join(f"{row},k{row % 7}\n" + "\n" * (row % 2) for row in range(200))
     X, y = read_dataset(saved(text))
     assert X.ravel().tolist() == list(range(200))

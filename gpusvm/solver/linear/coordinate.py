@@ -12,7 +12,7 @@ from numpy import uintp
 
 from gpusvm.backends.base import NDArray
 from gpusvm.backends.cpu.simd import add_multiple, load_line, spread_line, store
-from gpusvm.backends.jit import CACHE_LINE, LINE, compiled, inlined, prefetch, reordering
+from gpusvm.backends.jit import CACHE_LINE, LINE, compiled, inlined, prefetch, read_only, reordering
 from gpusvm.backends.threads import spans
 from gpusvm.solver.linear.goals import Goal
 from gpusvm.solver.linear.problem import Point, Problem, conjugate, loss
@@ -50,6 +50,16 @@ class CoordinateDescent:
         first = problems[0]
         self.problems, self.goal, self.design = problems, goal, first.design
         design, count = first.design, len(problems)
+        X, index = design.X, np.int32 if design.features < 1 << 31 else np.int64
+        self._rows: tuple[Any, ...] = (
+            (
+                read_only(X.data),
+                read_only(X.indices.astype(index, copy=False)),
+                X.indptr.astype(np.intp),
+            )
+            if design.is_sparse
+            else (read_only(X.ravel()), None, None)
+        )
         self.random = np.random.default_rng(seed)
         self.keeps_sums = not first.ridge.all()
         constant = 0.0
@@ -97,9 +107,8 @@ class CoordinateDescent:
 
     def sweep(self) -> NDArray:
         """Over the rows that are awake. Returns an estimate of each problem's excess."""
-        state, design, X, order = self.state, self.design, self.design.X, self._order
-        parts = (X.data, X.indices, X.indptr) if design.is_sparse else (X.ravel(), None, None)
-        data, indices, indptr = parts
+        state, design, order = self.state, self.design, self._order
+        data, indices, indptr = self._rows
         self.random.shuffle(order)
         before, kept = state.intercepts.copy(), [order[:0]]
         state.seen[:, :_DUAL] = 0

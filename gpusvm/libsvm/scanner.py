@@ -1,8 +1,8 @@
-"""Compiled loops over the plain lines of a text file.
+"""Compiled loops over the plain lines of LIBSVM text.
 
-A scanner never rejects anything. It stops at the first line that it is unsure of, and its caller
+The scanner never rejects anything. It stops at the first line that it is unsure of, and its caller
 reads that line in Python or says what is wrong with it. The text ends in a line feed, which
-stops every inner loop. All compiled code is in this file because Numba's cache watches only one.
+stops every inner loop.
 """
 
 from fractions import Fraction
@@ -16,11 +16,7 @@ Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float64]
 Offsets = NDArray[np.int64]
 
-# What becomes of a table's column when it is not a feature.
-LABEL = -1
-SKIPPED = -2
-
-_NEWLINE, _TAB, _SPACE, _QUOTE, _HASH, _COLON, _PLUS, _MINUS, _POINT, _ZERO = b'\n\t "#:+-.0'
+_NEWLINE, _TAB, _SPACE, _HASH, _COLON, _PLUS, _MINUS, _POINT, _ZERO = b"\n\t #:+-.0"
 _LOWER_E, _UPPER_E = b"eE"
 _QUERY = tuple(b" qid:")
 
@@ -85,12 +81,12 @@ def _sign(text: Bytes, at: int) -> tuple[int, int]:
 
 
 @inlined
-def _number(text: Bytes, at: int, decimal: int) -> tuple[float, int]:
+def _number(text: Bytes, at: int) -> tuple[float, int]:
     """The number at `at`, exactly as float() reads it or else NaN, and its end."""
     sign, start = _sign(text, at)
     mantissa, at, power = _digits(text, start, 0)
     n_digits = at - start
-    if _byte(text, at) == decimal:
+    if _byte(text, at) == _POINT:
         start = at + 1
         mantissa, at, dropped = _digits(text, start, mantissa)
         n_digits += at - start
@@ -105,15 +101,15 @@ def _number(text: Bytes, at: int, decimal: int) -> tuple[float, int]:
 
 
 @inlined
-def _skip_blanks(text: Bytes, at: int, keep: int) -> int:
-    while _byte(text, at) != keep and (_byte(text, at) == _SPACE or _byte(text, at) == _TAB):
+def _skip_blanks(text: Bytes, at: int) -> int:
+    while _byte(text, at) == _SPACE or _byte(text, at) == _TAB:
         at += 1
     return at
 
 
 @inlined
-def _skip_to(text: Bytes, at: int, stop: int, other_stop: int) -> int:
-    while _byte(text, at) != stop and _byte(text, at) != other_stop and _byte(text, at) != _NEWLINE:
+def _line_end(text: Bytes, at: int) -> int:
+    while _byte(text, at) != _NEWLINE:
         at += 1
     return at
 
@@ -147,19 +143,19 @@ def scan_libsvm(
         previous = first_index - 1
         label = 0.0
         if labelled:
-            label, at = _number(text, _skip_blanks(text, at, 0), _POINT)
+            label, at = _number(text, _skip_blanks(text, at))
             at = _skip_query(text, at)
         if np.isnan(label):
             return line_start, row
         while True:
-            start = _skip_blanks(text, at, 0)
+            start = _skip_blanks(text, at)
             if _byte(text, start) == _NEWLINE or _byte(text, start) == _HASH:
                 break
             index, colon, _ = _digits(text, start, 0)
             is_apart = at < start or at == line_start
             if not (is_apart and start < colon and _byte(text, colon) == _COLON):
                 return line_start, row
-            value, at = _number(text, colon + 1, _POINT)
+            value, at = _number(text, colon + 1)
             if np.isnan(value) or not previous < index <= last_index:
                 return line_start, row
             columns[stored] = index - first_index
@@ -170,78 +166,9 @@ def scan_libsvm(
             return line_start, row
         labels[row] = label
         row_starts[row + 1] = stored
-        at = _skip_to(text, start, _NEWLINE, _NEWLINE) + 1
+        at = _line_end(text, start) + 1
         row += 1
     return at, row
-
-
-@compiled
-def scan_table(
-    text: Bytes,
-    at: int,
-    line: int,
-    row: int,
-    separator: int,
-    decimal: int,
-    roles: Offsets,
-    X: Floats,
-    labels: Floats,
-    label_spans: Offsets,
-    lines: Offsets,
-) -> tuple[int, int, int]:
-    """Fill rows from `row` on. Gives the offset, line and row at which it stopped.
-
-    `roles` has, for each column, its place in X, or LABEL or SKIPPED. A label that is not a
-    number is NaN, and `label_spans` says where its text is.
-    """
-    spaced = separator == _SPACE
-    keep, other_separator = (0, _TAB) if spaced else (separator, separator)
-    while at < len(text):
-        if _byte(text, at) == _NEWLINE:
-            at += 1
-            line += 1
-            continue
-        line_start = at
-        if _byte(text, _skip_blanks(text, at, 0)) == _HASH:
-            return line_start, line, row
-        for column in range(len(roles)):
-            if column > 0:
-                if _byte(text, at) != separator and _byte(text, at) != other_separator:
-                    return line_start, line, row
-                at += 1
-            at = _skip_blanks(text, at, keep)
-            quoted = _byte(text, at) == _QUOTE
-            start = at + quoted
-            value, at = _number(text, start, decimal)
-            if roles[column] >= 0:
-                if np.isnan(value):
-                    return line_start, line, row
-                X[row, np.uint64(roles[column])] = value
-            else:
-                stops = (_QUOTE, _QUOTE) if quoted else (separator, other_separator)
-                stop = _skip_to(text, start, stops[0], stops[1])
-                if roles[column] == LABEL:
-                    labels[row] = value if stop == at else np.nan
-                    label_spans[row, 0] = start
-                    label_spans[row, 1] = stop
-                if stop == start and (spaced or roles[column] == LABEL):
-                    return line_start, line, row
-                at = stop
-            if quoted:
-                if _byte(text, at) != _QUOTE:
-                    return line_start, line, row
-                at += 1
-            elif not spaced and _byte(text, at) != separator:
-                at = _skip_blanks(text, at, keep)
-        while _byte(text, at) in (separator, _SPACE, _TAB):
-            at += 1
-        if _byte(text, at) != _NEWLINE:
-            return line_start, line, row
-        lines[row] = line
-        at += 1
-        line += 1
-        row += 1
-    return at, line, row
 
 
 @compiled
@@ -251,24 +178,3 @@ def count_byte(text: Bytes, wanted: int) -> int:
     for at in range(len(text)):
         total += _byte(text, at) == wanted
     return total
-
-
-@compiled
-def find_repeats(text: Bytes, spans: Offsets, latest: Offsets, originals: Offsets) -> None:
-    """Point each span at an earlier one with the same text, or else at itself.
-
-    `latest` is a zeroed cache of 2**n rows by hash. A collision only leaves a repeat unnoticed.
-    """
-    for row in range(len(spans)):
-        start = spans[row, 0]
-        stop = spans[row, 1]
-        key = 0
-        for at in range(start, stop):
-            key = (key * 31 + _byte(text, at)) & (len(latest) - 1)
-        other = spans[latest[key], 0]
-        same = spans[latest[key], 1] - other == stop - start
-        for step in range(stop - start if same else 0):
-            same &= _byte(text, start + step) == _byte(text, other + step)
-        if not same:
-            latest[key] = row
-        originals[row] = latest[key]

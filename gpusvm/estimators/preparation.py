@@ -1,0 +1,74 @@
+"""A table made ready for an SVM by scikit-learn's transformers: one-hot categories, filled gaps."""
+
+from collections import Counter
+from typing import NamedTuple, Self
+
+import numpy as np
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.preprocessing import OneHotEncoder
+
+from gpusvm.backends.base import NDArray
+
+MOST_CATEGORIES = 100  # in a column. Rarer ones count as unseen
+
+
+class Plan(NamedTuple):
+    """All that is learnt of each column, as plain values."""
+
+    categories: list[list[str] | None]  # None for a column of numbers
+    fills: list[float]  # its median
+    has_gaps: list[bool]
+
+    @classmethod
+    def learn(cls, X: NDArray, is_category: list[bool]) -> Self:
+        plan = cls([], [], [])
+        for column, of_words in zip(X.T, is_category, strict=True):
+            present = column[column == column]
+            plan.has_gaps.append(len(present) < len(column))
+            commonest = Counter(present.tolist() if of_words else ()).most_common(MOST_CATEGORIES)
+            plan.categories.append(sorted(word for word, _ in commonest) if of_words else None)
+            has_median = len(present) and not of_words
+            plan.fills.append(float(np.median(present.astype(float))) if has_median else 0.0)
+        return plan
+
+    @classmethod
+    def of(cls, transformer: ColumnTransformer) -> Self | None:
+        """The plan that gives this transformer, if there is one."""
+        parts = {name: (part, own) for name, part, own in transformer.transformers_}
+        if list(parts) != ["numbers", "gaps", "categories"]:
+            return None
+        kinds = [type(part) for part, _ in parts.values()]
+        if kinds != [SimpleImputer, MissingIndicator, OneHotEncoder]:
+            return None
+        count = transformer.n_features_in_
+        plan = cls([None] * count, [0.0] * count, [False] * count)
+        (imputer, numbers), (_, gaps), (encoder, words) = parts.values()
+        if not all(
+            type(own) is list and {*map(type, own)} <= {int} for own in (numbers, gaps, words)
+        ):
+            return None
+        for place, column in enumerate(numbers):
+            plan.fills[column], plan.has_gaps[column] = imputer.statistics_[place], column in gaps
+        for place, column in enumerate(words):
+            known = encoder.categories_[place].tolist()
+            plan.categories[column] = [word for word in known if isinstance(word, str)]
+            plan.has_gaps[column] = not isinstance(known[-1], str)
+        return plan if repr(plan.transformer()) == repr(transformer) else None
+
+    def transformer(self) -> ColumnTransformer:
+        """Fitted, to one row from which it learns just this."""
+        numbers = [c for c, known in enumerate(self.categories) if known is None]
+        words = {c: known for c, known in enumerate(self.categories) if known is not None}
+        values = [
+            np.array(known + [np.nan] * self.has_gaps[c], object) for c, known in words.items()
+        ]
+        encoder = OneHotEncoder(categories=values, handle_unknown="ignore", sparse_output=False)
+        parts = [
+            ("numbers", SimpleImputer(strategy="median"), numbers),
+            ("gaps", MissingIndicator(features="all"), [c for c in numbers if self.has_gaps[c]]),
+            ("categories", encoder, list(words)),
+        ]
+        row = np.array(self.fills, object)
+        row[list(words)] = [own[0] for own in values]
+        return ColumnTransformer(parts).fit(row[None])

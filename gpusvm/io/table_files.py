@@ -1,0 +1,81 @@
+"""Tables that are not delimited text: Parquet, Excel and ARFF."""
+
+import csv
+import io
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+lazy from pyarrow import parquet
+lazy from scipy.io import arff
+
+from gpusvm.io.cells import Cells
+from gpusvm.io.contents import MAX_VALUES, DataError, Dataset, Options, check_limit
+from gpusvm.io.table import dataset_of, read_table
+from gpusvm.io.table_columns import choose_columns
+from gpusvm.io.table_format import clean
+from gpusvm.io.text import plain_text
+
+
+def read_parquet(data: bytes, options: Options) -> Dataset:
+    try:
+        file = parquet.ParquetFile(pa.BufferReader(data))
+        check_limit(file.metadata.num_rows * file.metadata.num_columns, MAX_VALUES, "values")
+        table = file.read()
+    except pa.ArrowException as error:
+        raise DataError(f"this Parquet file cannot be read ({error})") from None
+    # pandas writes its index last, where the label is expected. One with no name is row numbers.
+    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    names = [name for name in index if isinstance(name, str) and not name.startswith("__index")]
+    names += [name for name in table.column_names if name not in index]
+    if len(set(names)) < len(names):
+        raise DataError("two columns have the same name")
+    return _typed(names, [table[name] for name in names], options)
+
+
+def read_arff(text: bytes, options: Options) -> Dataset:
+    try:
+        rows, _ = arff.loadarff(io.StringIO(text.decode()))
+    except (arff.ArffError, ValueError, NotImplementedError, IndexError, StopIteration) as error:
+        raise DataError(f"this ARFF file cannot be read ({error})") from None
+    names = list(rows.dtype.names)
+    return _typed(names, [pa.chunked_array([rows[name].tolist()]) for name in names], options)
+
+
+def read_workbook(data: bytes, options: Options) -> Dataset:
+    """Its first sheet, by the rules for delimited text. A line is a row of the sheet."""
+    try:
+        import python_calamine
+    except ImportError:
+        raise DataError("a workbook needs the excel extra: pip install python-calamine") from None
+    try:
+        sheet = python_calamine.load_workbook(io.BytesIO(data)).get_sheet_by_index(0)
+    except python_calamine.CalamineError as error:
+        raise DataError(f"this workbook cannot be read ({error})") from None
+    check_limit(sheet.height * sheet.width, MAX_VALUES, "values")
+    text = io.StringIO("\n" * (sheet.start or (0, 0))[0])
+    text.seek(0, io.SEEK_END)
+    rows = ([*map(_as_shown, row)] for row in sheet.to_python())
+    csv.writer(text, quoting=csv.QUOTE_STRINGS, lineterminator="\n").writerows(rows)
+    return read_table(plain_text(text.getvalue().encode()), options)
+
+
+def _as_shown(cell: Any) -> Any:
+    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell
+
+
+def _typed(names: list[str], columns: list[Any], options: Options) -> Dataset:
+    """An error's line is the row's number."""
+    if not (columns and len(columns[0])):
+        raise DataError("there are no data rows")
+    header = tuple(map(clean, names))
+    roles = choose_columns(header, len(header), options)
+    for place, column in enumerate(columns):
+        is_used = place in (*roles.features, roles.label, roles.identifier)
+        if is_used and not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+            try:
+                columns[place] = column.cast(pa.string())
+            except pa.ArrowException:
+                cause = f"column {names[place]!r} holds {column.type}, not numbers or text"
+                raise DataError(cause) from None
+    return dataset_of(Cells(columns, np.arange(1, len(columns[0]) + 1)), header, roles, options)

@@ -1,0 +1,119 @@
+"""Tables with gaps and categories, other encodings, and formats other than delimited text."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpusvm.data_files import read_data
+from gpusvm.io import cells, read_dataset, table
+from gpusvm.io.contents import Options
+
+FRAME = pd.DataFrame(
+    {"size": [1.5, np.nan, 3], "tame": [True, False, True], "coat": ["a", None, "b, c"]}
+).assign(kind=["cat", "dog", "cat"])
+ARFF = """% pets
+@RELATION pets
+@attribute size numeric
+@attribute tame {TRUE,FALSE}
+@attribute coat {a,'b, c'}
+@attribute kind {cat,dog}
+@data
+1.5,TRUE,a,cat
+?,FALSE,?,dog
+3,TRUE,"b, c",cat
+"""
+WRITERS = {
+    "pets.csv": FRAME.to_csv,
+    "pets.parquet": FRAME.set_axis([5, 9, 2]).astype({"coat": "category"}).to_parquet,
+    "pets.xlsx": lambda path: FRAME.to_excel(path, startrow=2, startcol=1),
+    "pets.arff": lambda path: path.write_text(ARFF),
+}
+
+
+def shown(X):
+    return [[None if cell != cell else cell for cell in row] for row in X.tolist()]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_one_table(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    dataset = read_data(tmp_path / name, Options(prepares=True))
+    assert shown(dataset.X) == [[1.5, 1, "a"], [None, 0, None], [3, 1, "b, c"]]
+    assert dataset.y.tolist() == ["cat", "dog", "cat"]
+    assert dataset.feature_names == ("size", "tame", "coat")
+    line = {"pets.csv": 3, "pets.xlsx": 5}.get(name, 2)
+    with pytest.raises(ValueError, match=f"line {line}: column 'size' has a missing value"):
+        read_dataset(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["pets.parquet", "pets.xlsx", "pets.arff"])
+def test_a_cut_file_is_named_as_such(tmp_path, name):
+    WRITERS[name](path := tmp_path / name)
+    path.write_bytes(path.read_bytes()[:40])
+    with pytest.raises(ValueError, match=rf"{name}: .*cannot be"):
+        read_dataset(path)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_an_encoding_is_given_and_never_guessed(saved, encoding):
+    path = saved("a,k\r\n1,café\r\n".encode(encoding))
+    assert read_dataset(path, encoding=encoding)[1].tolist() == ["café"]
+    with pytest.raises(ValueError, match="encoding="):
+        read_dataset(path)
+    with pytest.raises(ValueError, match="encoding='klingon'"):
+        read_dataset(path, encoding="klingon")
+
+
+@pytest.mark.parametrize("extra", ["", "# checked\n"])
+def test_quoted_line_breaks_keep_rows_and_line_numbers(saved, extra):
+    text = f'a,"the\nkind"\n1,"x\n# y"\n{extra}2,z\n'
+    X, y = read_dataset(saved(text))
+    assert (X.tolist(), y.tolist()) == ([[1], [2]], ["x\n# y", "z"])
+    with pytest.raises(ValueError, match=f"line {6 + bool(extra)}: "):
+        read_dataset(saved(text + "oops,z\n"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"a" "k"\n"x" 1.5 "u"\n"y" 2 "v"\n',
+        "a\tk\n1\t1.5\tu\n2\t2\tv\n",
+        '"","a","k"\n"1",1.5,"u"\n"2",2,"v"\n',
+    ],
+)
+def test_row_names_from_r_are_skipped(saved, text):
+    X, y = read_dataset(saved(text))
+    assert (X.tolist(), y.tolist()) == ([[1.5], [2]], ["u", "v"])
+
+
+def test_a_header_that_lacks_a_name_is_not_taken_for_rs(saved):
+    with pytest.raises(ValueError, match="line 1: 2 cells where the rows below have 3"):
+        read_dataset(saved("a,b\n5,1,u\n7,2,v\n"))
+
+
+@pytest.mark.parametrize("stray", ["n.d.", "1,200", "$5", "12%", "inf", "TRUE"])
+@pytest.mark.parametrize("row", [0, 80])
+def test_a_stray_word_among_numbers_is_never_a_category(saved, stray, row):
+    rows = [f"{n % 2}\tk" for n in range(99)]
+    rows[row] = f"{stray}\tk"
+    with pytest.raises(ValueError, match=f"line {row + 2}: column 'a' has"):
+        read_data(
+            saved("a\tb\n" + "\n".join(rows)), Options(prepares=True, decimal=".", header=True)
+        )
+
+
+@pytest.mark.parametrize("separator", [",", "\t", " "])
+@pytest.mark.parametrize("end", ["", "separator"])
+def test_arrow_reads_a_regular_file_as_the_csv_module_does(saved, monkeypatch, separator, end):
+    values = np.random.default_rng(0).normal(size=(200, 3)) * 10.0 ** np.array([-200, 0, 200])
+    rows = [[*map(repr, row), '"a b"', "+1"] for row in values.tolist()]
+    path = saved("".join(separator.join(row + [""] * bool(end)) + "\n" for row in rows))
+    with monkeypatch.context() as patch:
+        patch.setattr(cells, "_rows", None)
+        regular = read_data(path, Options(prepares=True))
+    monkeypatch.setattr(table, "regular_cells", lambda *_: None)
+    exact = read_data(path, Options(prepares=True))
+    assert_array_equal(regular.X, exact.X)
+    assert_array_equal(regular.X[:, :3], values)
+    assert_array_equal(regular.y, np.ones(200))
