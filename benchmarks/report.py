@@ -39,10 +39,11 @@ and is set against the fastest of the peers that finished their fit."""
 CHOICES_KEY = """Each evaluator, route and cache policy is forced in turn, and the best of three
 fits is kept. Those that do not apply, or took over 1.5 times as long as the best, are left out."""
 
-LINEAR_KEY = """`LinearSVC` or `LinearSVR` at its defaults, but for the loss. The gap is the duality gap, over the
-objective. Each peer starts at its own default tolerance, and is run again at a tenth and a hundredth
-of it until its objective is within 0.1% of ours. ">" marks one that was not there by that time.
-LIBLINEAR is its multi-core package, timed without the conversion of X. The peers ran on Python 3.12."""
+LINEAR_KEY = """`LinearSVC` or `LinearSVR` at its defaults, but for the loss. The gap is the
+duality gap, over the objective. Each peer starts at its own default tolerance, and is run again
+at a tenth and a hundredth of it until its objective is within 0.1% of ours. ">" marks one that
+was not there by that time. LIBLINEAR is its multi-core package, timed without the conversion of
+X. The peers ran on Python 3.12."""
 
 EMULATED_KEY = """The real CuPy wheel ran on the [emulator](../emulator/README.md), so there is no
 GPU time. Launches are of kernels, cuBLAS and cuSPARSE, with the most from one inner solve to the

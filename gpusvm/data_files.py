@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gpusvm.io.arrays import is_idx, read_idx, read_npz
 from gpusvm.io.bitmaps import bitmap_files, is_bitmap, read_bitmaps
 from gpusvm.io.contents import DataError, Dataset, Options
-from gpusvm.io.sources import Source, locate, on_disk, open_stream, read_all
+from gpusvm.io.sources import Source, locate, on_disk, open_stream, read_all, size
 from gpusvm.io.text import plain_text
 lazy from gpusvm.io.table import read_table
 lazy from gpusvm.io.table_files import read_arff, read_parquet, read_workbook
@@ -131,14 +131,16 @@ def _read(source: Source, options: Options, stack: ExitStack) -> Dataset:
     if is_idx(head):
         return read_idx(source, stream, options)
     if head.startswith(b"PAR1"):
-        return read_parquet(read_all(stream), options)
+        return read_parquet(read_all(stream, size(source)), options)
     is_zip = head.startswith(b"PK\x03\x04")
     if head.startswith(_OLD_WORKBOOK) or (is_zip and _is_workbook(stream)):
-        return read_workbook(read_all(stream), options)
+        return read_workbook(read_all(stream, size(source)), options)
     if is_zip:
         return read_npz(stream, options)
     text = plain_text(
-        read_all(stream), options.encoding, ", or set encoding= to its own, such as cp1252"
+        read_all(stream, size(source)),
+        options.encoding,
+        ", or set encoding= to its own, such as cp1252",
     )
     if _ARFF.match(text):
         return read_arff(text, options)

@@ -92,7 +92,7 @@ def explain_scores(y: NDArray, predicted: NDArray, is_regression: bool) -> str:
     y, predicted = np.array(spelled(y)), np.array(spelled(predicted))
     classes = np.union1d(y, predicted)
     precision, recall, _, counts = precision_recall_fscore_support(
-        y, predicted, labels=classes, zero_division=np.nan
+        y, predicted, labels=classes, average=None, zero_division=np.nan
     )
     listed = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES])
     names = [word if word.isprintable() else repr(word) for word in classes[listed].tolist()]

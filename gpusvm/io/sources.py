@@ -75,11 +75,11 @@ def open_stream(source: Source, stack: ExitStack) -> BufferedReader:
     return stream
 
 
-def read_all(stream: BufferedReader) -> bytes:
+def read_all(stream: BufferedReader, stored_bytes: int = 0) -> bytes:
     """The rest of a stream, in chunks because a compressed one does not declare its size."""
     chunks = []
     total = 0
-    while chunk := stream.read(_CHUNK_BYTES):
+    while chunk := stream.read(_CHUNK_BYTES if chunks else max(_CHUNK_BYTES, stored_bytes)):
         total += len(chunk)
         check_limit(total, MAX_BYTES, "bytes")
         chunks.append(chunk)

@@ -152,7 +152,8 @@ def test_libsvm_reads_a_model_that_lists_a_tables_columns(gpusvm, libsvm):
     X, y = load_svmlight_file("four")
     np.savetxt("table", np.c_[y, X.toarray()], delimiter=",", header="y,a:1,b,ç,d,e", comments="")
     gpusvm("train --label y table model")
-    assert libsvm("svm-predict four model theirs") == gpusvm("predict table model ours").out
+    first, *_ = gpusvm("predict table model ours").out.splitlines(keepends=True)
+    assert libsvm("svm-predict four model theirs") == first
     assert Path("ours").read_text() == Path("theirs").read_text()
 
 
