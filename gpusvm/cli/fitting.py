@@ -34,7 +34,7 @@ def shows_progress(options: Namespace) -> bool:
 def features(dataset: Dataset, options: Namespace, scales: bool) -> tuple[Any, list[Any]]:
     """X as the estimator is to see it, and the named steps that made it so.
 
-    `scales` is the default. A table that needs preparing is scaled by default in any case.
+    `scales` is the default. For a table that needs preparing, it is to standardise instead.
     """
     scales = scales if options.scale is None else options.scale
     if options.kernel_type == KernelType.PRECOMPUTED:

@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 from sklearn.metrics import precision_recall_fscore_support
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 
 from gpusvm.backends.base import NDArray
 from gpusvm.estimators.preparation import MOST_CATEGORIES, Plan
@@ -30,12 +31,18 @@ def holds_text(X: NDArray) -> list[bool]:
 
 def prepared(X: NDArray, rows: NDArray | slice, options: Namespace) -> tuple[NDArray, list[Any]]:
     """All of X after the steps that its `rows` alone have taught, and those steps."""
-    steps = [("prepare", Plan.learn(X[rows], holds_text(X)).transformer())]
+    is_category = holds_text(X)
+    steps = [("prepare", Plan.learn(X[rows], is_category).transformer())]
     numbers = np.asarray(steps[0][1].transform(X), np.float64)
-    if options.scale is not False:
-        steps.append(("scale", RangeScaler(options.lower, options.upper).fit(numbers[rows])))
-        numbers = steps[1][1].transform(numbers)
-    return numbers, steps
+    if options.scale is False:
+        return numbers, steps
+    if options.scale:
+        scaler = RangeScaler(options.lower, options.upper).fit(numbers[rows])
+    else:  # a range would squeeze a column with a long tail, such as incomes
+        scaler = StandardScaler().fit(numbers[rows])
+        flags = slice(is_category.count(False), None)  # standardised, a rare one would be huge
+        scaler.mean_[flags], scaler.scale_[flags] = 0, 1
+    return scaler.transform(numbers), [*steps, ("scale", scaler)]
 
 
 def by_fold(dataset: Dataset, folds: Any, options: Namespace) -> Iterator[tuple[NDArray, Any]]:

@@ -32,7 +32,7 @@ def add_options(parser: ArgumentParser) -> None:
         "(default: DATA's name with .model, or with .gpusvm if that is needed)")  # fmt: skip
     add("--scale", action=BooleanOptionalAction,
         help="scale the features, and keep the scaling in the model "
-        "(default: only for a table with gaps or categories)")  # fmt: skip
+        "(default: a table with gaps or categories is standardised, and other data is not)")  # fmt: skip
     add("--no-label", action="store_true", help="for one-class: every column is a feature")
     fitting.add_limits(parser)
     add_training_options(parser)
@@ -48,7 +48,10 @@ def run(options: Namespace) -> None:
     y = fitting.labels(dataset, options)
     X, steps = fitting.features(dataset, options, scales=False)
     first_index = 0 if dataset.first_index == 0 and not options.zero_based else 1
-    estimator = build_estimator(options, _last_column(X, dict(steps).get("scale")) + first_index, y)
+    if "prepare" in dict(steps):  # one over the number of columns would count every category
+        options.gamma = options.gamma or "scale"
+    last = 0 if options.gamma else _last_column(X, dict(steps).get("scale"))
+    estimator = build_estimator(options, last + first_index, y)
     estimator.verbose = fitting.shows_progress(options)
     fitting.say(options, fitting.describe(dataset, steps))
     if options.nr_fold:
