@@ -30,14 +30,14 @@ _imported_before: set[str] = set()  # empty unless it is installed
 def install() -> None:
     """Make the classes of `sklearn.svm` gpusvm's, also where they are imported already.
 
-    joblib's worker processes do the same. Pickles of scikit-learn's own models open as before.
+    joblib's default workers do the same. Pickles of scikit-learn's own models open as before.
     """
     if not _imported_before:
         _imported_before.update(sys.modules)
     for name, module in list(sys.modules.items()):
         if not name.startswith(("sklearn.svm.", "gpusvm.")):
             _replaced.extend(_replace(module, THEIRS, ESTIMATORS))
-    register_parallel_backend("loky", partial(LokyBackend, initializer=install))
+    register_parallel_backend("loky", _InstallingBackend)
 
 
 def uninstall() -> None:
@@ -53,6 +53,19 @@ def uninstall() -> None:
             _replace(module, ESTIMATORS, THEIRS)
     _imported_before.clear()
     register_parallel_backend("loky", LokyBackend)
+
+
+class _InstallingBackend(LokyBackend):
+    def configure(self, *arguments: Any, **options: Any) -> Any:
+        given = self.backend_kwargs | options
+        start = partial(_start_worker, given.get("initializer"))
+        return super().configure(*arguments, **options | {"initializer": start})
+
+
+def _start_worker(initializer: Any, *arguments: Any) -> None:
+    install()
+    if initializer:
+        initializer(*arguments)
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -88,9 +101,10 @@ def _names_us(module: ModuleType) -> bool:
 
 def main(arguments: list[str]) -> None:
     is_module = arguments[:1] == ["-m"]
-    if len(arguments) <= is_module or arguments[0] in ("-h", "--help"):
+    words = arguments[1:] if is_module else arguments
+    if not words or words[0] in ("-h", "--help"):
         sys.exit(_USAGE)
-    sys.argv = arguments[is_module:]
+    sys.argv = words
     if not (is_module or Path(sys.argv[0]).exists()):
         sys.exit(f"gpusvm.accel: there is no file {sys.argv[0]}\n{_USAGE}")
     install()

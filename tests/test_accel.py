@@ -21,7 +21,8 @@ theirs, X, y = pickle.load(open(sys.argv[1], "rb"))
 assert type(theirs).__module__ == "sklearn.svm._classes" and theirs.score(X, y) > 0.8
 assert GridSearchCV(SVC(), {"C": [1, 2]}, n_jobs=2).fit(X, y).best_estimator_.report_.converged
 assert LinearSVC("l1").fit(X, y).report_.solver == "scikit-learn"
-detectors = Parallel(n_jobs=2)(delayed(OCSVM().fit)(X) for _ in range(2))
+workers = Parallel(n_jobs=2, initializer=len, initargs=("",))
+detectors = workers(delayed(OCSVM().fit)(X) for _ in range(2))
 print(__name__, *{type(each.detector_).__module__ for each in detectors}, beside.SVR.__module__)
 """
 

@@ -13,6 +13,7 @@ lazy from gpusvm.io.atomic import atomic_write, check_writable
 lazy from gpusvm.io.contents import Columns, Dataset, Options
 
 _PICTURE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
+_PASSED_ON = ("label", "header", "decimal", "text_labels", "encoding", "identifier")
 # The readers advise in Python's terms.
 _ADVICE_AS_FLAGS = {
     r"\bheader=True": "--header",
@@ -61,11 +62,14 @@ def read(
 ) -> Dataset:
     """With `precomputed`, X keeps LIBSVM's column 0 of serial numbers."""
     choices = Options(
-        options.label, options.header, options.decimal, options.text_labels,
-        options.zero_based or precomputed or None, trained_on, options.encoding, prepares,
-        options.identifier, tuple(options.drop), tuple(options.keep),
-        getattr(options, "no_label", False),
-    )  # fmt: skip
+        **{name: getattr(options, name) for name in _PASSED_ON},
+        zero_based=options.zero_based or precomputed or None,
+        trained_on=trained_on,
+        prepares=prepares,
+        dropped=tuple(options.drop),
+        kept=tuple(options.keep),
+        unlabelled=getattr(options, "no_label", False),
+    )
     try:
         dataset = read_data(options.data, choices)
     except ValueError as error:

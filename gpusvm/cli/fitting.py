@@ -100,7 +100,10 @@ def choose_model_path(model: Any, dataset: Dataset, options: Namespace) -> Path:
 
 
 def _needs_columns(dataset: Dataset) -> bool:
-    return bool(dataset.feature_names) or dataset.label_position not in (None, dataset.X.shape[1])
+    return bool(dataset.feature_names or dataset.left_out) or dataset.label_position not in (
+        None,
+        dataset.X.shape[1],
+    )
 
 
 def assemble(steps: list[Any], estimator: Any) -> Any:
@@ -116,6 +119,8 @@ def save_model(steps: list[Any], estimator: Any, dataset: Dataset, path: Path) -
         first.feature_names_in_ = np.array(dataset.feature_names, object)
     if dataset.label_position is not None and (is_own_format(path) or _needs_columns(dataset)):
         first.label_column_ = dataset.label_name, dataset.label_position
+    if dataset.left_out:
+        first.label_column_ = dataset.label_name, dataset.label_position, dataset.left_out
     if is_own_format(path):
         save(assemble(steps, estimator), path)
     else:

@@ -3,6 +3,7 @@
 import csv
 import warnings
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -92,11 +93,11 @@ def run(options: Namespace) -> None:
 
 def _columns(first: Any, plan: Any) -> Columns:
     names = tuple(getattr(first, "feature_names_in_", ())) or None
-    label_name, position = getattr(first, "label_column_", (None, None))
     categories = tuple(
         c for c, own in enumerate(plan.categories if plan else ()) if own is not None
     )
-    return Columns(first.n_features_in_, names, label_name, position, categories)
+    columns = Columns(first.n_features_in_, names, *getattr(first, "label_column_", ()))
+    return replace(columns, categories=categories)
 
 
 def _write_probabilities(file: IO[str], header: list[str], words: list[str], chances: Any) -> None:

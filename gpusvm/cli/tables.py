@@ -55,17 +55,24 @@ def explain_columns(dataset: Dataset, steps: list[Any]) -> str:
     assert plan is not None
     for name, column, known, fill in zip(_names(dataset), dataset.X.T, *plan[:2], strict=True):
         gaps = np.count_nonzero(column != column)
+        counted_gaps = _counted(gaps, "gap", "gaps")
         if known is not None:
             count = len(set(column[column == column]))
-            done = f"{count:,} categories, one-hot"
+            done = f"{_counted(count, 'category', 'categories')}, one-hot"
             done += f" for the commonest {MOST_CATEGORIES}" * (count > MOST_CATEGORIES)
-            lines.append(f"  {name}: {done}" + f"; {gaps:,} gaps, as one more" * bool(gaps))
+            lines.append(f"  {name}: {done}" + f"; {counted_gaps}, as one more" * bool(gaps))
+        elif gaps == len(column):
+            lines.append(f"  {name}: empty, so it has no effect")
         elif gaps:
-            lines.append(f"  {name}: numbers; {gaps:,} gaps, flagged and filled with {fill:g}")
+            lines.append(f"  {name}: numbers; {counted_gaps}, flagged and filled with {fill:g}")
         else:
             plain.append(name)
     lines += [f"  {', '.join(plain)}: numbers"] * bool(plain)
     return "\n".join(["Prepared the columns" + ", and scaled them" * (len(steps) > 1), *lines])
+
+
+def _counted(count: Any, one: str, several: str) -> str:
+    return f"{count:,} {one if count == 1 else several}"
 
 
 def _names(dataset: Dataset) -> list[str]:
@@ -84,9 +91,10 @@ def warn_of_unseen(dataset: Dataset, plan: Plan) -> None:
         if known is None or len(known) == MOST_CATEGORIES:
             continue
         if unseen := sorted(set(column[column == column]) - set(known)):
+            count = _counted(len(unseen), "category", "categories")
             warnings.warn(
-                f"{name} has {len(unseen):,} categories that training lacked, such as "
-                f"{quote(unseen[0])}; each counts as none of the others",
+                f"{name} has {count} that training lacked, such as {quote(unseen[0])}; each "
+                "counts as none of the others",
                 stacklevel=1,
             )
 

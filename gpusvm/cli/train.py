@@ -32,7 +32,7 @@ def add_options(parser: ArgumentParser) -> None:
         "(default: DATA's name with .model, or with .gpusvm if that is needed)")  # fmt: skip
     add("--scale", action=BooleanOptionalAction,
         help="scale the features, and keep the scaling in the model "
-        "(default: a table with gaps or categories is standardised, and other data is not)")  # fmt: skip
+        "(default: standardise only a table with gaps or categories)")  # fmt: skip
     add("--no-label", action="store_true", help="for one-class: every column is a feature")
     fitting.add_limits(parser)
     add_training_options(parser)

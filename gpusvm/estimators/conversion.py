@@ -16,7 +16,7 @@ from gpusvm.estimators.fitted_state import ESTIMATORS, restore_fields
 from gpusvm.estimators.linear import LinearModel
 from gpusvm.estimators.pickling import Versioned
 from gpusvm.estimators.scaling import RangeScaler
-from gpusvm.estimators.sklearn_state import THEIRS, read_state, write_state
+from gpusvm.estimators.sklearn_state import THEIRS, has_lost_a_class, read_state, write_state
 from gpusvm.kernels.given import take_samples
 from gpusvm.model.multiclass import OneVsOne
 from gpusvm.model.planes import as_vectors
@@ -84,6 +84,9 @@ def _converted(
         if isinstance(part, Pipeline):
             twin = copy.copy(part)
             twin.steps = [(name, walk(step)) for name, step in part.steps]
+            scales = convert is _leave and any(type(step) is RangeScaler for _, step in part.steps)
+            if scales and sp.issparse(getattr(twin[-1], "support_vectors_", None)):
+                raise ValueError("scikit-learn cannot express a RangeScaler of sparse rows.")
             return twin
         if is_source(part):
             check_is_fitted(part)
@@ -122,6 +125,11 @@ def _leave(ours: Any) -> Any:
 
 
 def _arrive(theirs: Any) -> Any:
+    if has_lost_a_class(theirs):
+        raise ValueError(
+            "This model lost a class whose weights were all zero, so its coefficients do not match "
+            "`classes_`. Fit it without those rows."
+        )
     ours = _twin(theirs, THEIRS, ESTIMATORS)
     if not isinstance(ours, LinearModel):
         restore_fields(ours, read_state(theirs))
@@ -141,7 +149,7 @@ def _twin(model: Any, own: dict[str, Any], others: dict[str, Any]) -> Any:
         raise ValueError(f"{name} is a subclass, whose own behaviour cannot be converted.")
     twin, parameters = others[name](), model.get_params(deep=False)
     twin.set_params(**{key: parameters[key] for key in twin.get_params() if key in parameters})
-    for attribute in _SHARED + _LINEAR * name.startswith("Linear"):
+    for attribute in (*_SHARED, *_LINEAR) if name.startswith("Linear") else _SHARED:
         if hasattr(model, attribute):
             setattr(twin, attribute, copy.deepcopy(getattr(copy.copy(model), attribute)))
     return twin
@@ -210,7 +218,12 @@ def _verify(ours: Any, theirs: Any) -> None:
 
 def _trial_rows(ours: Any) -> Any:
     machine, random = getattr(ours, "_machine", None), np.random.default_rng(0)
-    if machine is None or machine.vectors is None:
+    if machine is None:
+        width = ours.n_features_in_
+        return sp.random_array(
+            (_TRIAL_ROWS, width), density=min(1, 1e4 / width), format="csr", rng=random
+        )
+    if machine.vectors is None:
         return random.random((2, ours.n_features_in_))
     if not (count := len(machine.support)):
         return None

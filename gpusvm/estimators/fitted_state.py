@@ -1,6 +1,7 @@
 """From a fitted estimator to a plain record of it, and back."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,7 +96,7 @@ def _step(record: Scaled | Step) -> Any:
             {"minimum_": record.minimum, "maximum_": record.maximum},
         )
     elif record.estimator == "ColumnTransformer":
-        return _bare(Plan(**record.fitted).transformer, record)
+        return _bare(partial(Plan(**record.fitted).transformer, record.feature_names), record)
     else:
         step, fitted = _bare(_SCALERS[record.estimator], record), record.fitted
     vars(step).update(fitted)

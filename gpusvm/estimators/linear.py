@@ -128,14 +128,17 @@ class LinearModel(Versioned, ABC):
         if not sp.issparse(X):
             seconds = cpu_seconds(X, _VALUES_A_ROW * rows * task.problems, _LINEAR, threads)
             backend = backends.choose_backend(self.backend, seconds)
-        form = (
-            self.loss.startswith("squared"),
-            self.intercept_scaling if self.fit_intercept else None,
-        )
         try:
             with one_blas_thread(wakes_blas(X, rows, features, _LINEAR)):
                 planes = train_planes(
-                    used.narrow(X) if used else X, task, *form, self.tol, backend, threads, settings
+                    used.narrow(X) if used else X,
+                    task,
+                    squared=self.loss.startswith("squared"),
+                    intercept_scaling=self.intercept_scaling if self.fit_intercept else None,
+                    tol=self.tol,
+                    backend=backend,
+                    threads=threads,
+                    settings=settings,
                 )
         finally:
             backend.release()
@@ -245,9 +248,15 @@ class LinearSVC(ScoredClassifier, LinearModel):
     ) -> LinearReport:
         if self.penalty == "l2" and self.multi_class == "ovr":
             return super()._train(X, y, weight, threads, settings)
+        y = checked_targets(self, y, len(weight), numeric=False)
+        if len(absent := np.setdiff1d(y, y[weight > 0])):  # LIBLINEAR would shift the labels
+            raise ValueError(
+                f"Class {absent.tolist()[0]!r} has no sample of positive weight, which the L1 "
+                "penalty and Crammer-Singer need. Leave its rows out."
+            )
         peer = THEIRS["LinearSVC"]()
         peer.set_params(**{name: getattr(self, name) for name in peer.get_params()})
-        peer.fit(to_host(X), checked_targets(self, y, len(weight), numeric=False), weight)
+        peer.fit(to_host(X), y, weight)
         self.classes_, self.coef_, self.intercept_ = peer.classes_, peer.coef_, peer.intercept_
         self.n_iter_ = peer.n_iter_
         return LinearReport(

@@ -53,6 +53,8 @@ def metric_of(refit: Any, names: list[str]) -> str:
     """The one that chooses the best cell."""
     if names == [SINGLE]:
         return SINGLE
+    if refit not in names and (callable(refit) or not refit):
+        raise ValueError(f"This needs one metric: set refit to one of {names}.")
     if refit not in names:
         raise ValueError(
             f"With several metrics, refit must be one of {names}, a function or False. "

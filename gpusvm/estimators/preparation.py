@@ -6,11 +6,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from gpusvm.backends.base import NDArray
 
 MOST_CATEGORIES = 100  # in a column. Rarer ones count as unseen
+_GAP = ""  # its category
 
 
 class Plan(NamedTuple):
@@ -39,7 +41,7 @@ class Plan(NamedTuple):
         if list(parts) != ["numbers", "gaps", "categories"]:
             return None
         kinds = [type(part) for part, _ in parts.values()]
-        if kinds != [SimpleImputer, MissingIndicator, OneHotEncoder]:
+        if kinds != [SimpleImputer, MissingIndicator, Pipeline]:
             return None
         count = transformer.n_features_in_
         plan = cls([None] * count, [0.0] * count, [False] * count)
@@ -51,24 +53,27 @@ class Plan(NamedTuple):
         for place, column in enumerate(numbers):
             plan.fills[column], plan.has_gaps[column] = imputer.statistics_[place], column in gaps
         for place, column in enumerate(words):
-            known = encoder.categories_[place].tolist()
-            plan.categories[column] = [word for word in known if isinstance(word, str)]
-            plan.has_gaps[column] = not isinstance(known[-1], str)
+            known = encoder[-1].categories_[place].tolist()
+            plan.categories[column] = [word for word in known if word != _GAP]
+            plan.has_gaps[column] = known[-1] == _GAP
         return plan if repr(plan.transformer()) == repr(transformer) else None
 
-    def transformer(self) -> ColumnTransformer:
-        """Fitted, to one row from which it learns just this."""
+    def transformer(self, names: NDArray | None = None) -> ColumnTransformer:
+        """Fitted, to one row from which it learns just this. With `names`, it expects frames."""
         numbers = [c for c, known in enumerate(self.categories) if known is None]
         words = {c: known for c, known in enumerate(self.categories) if known is not None}
-        values = [
-            np.array(known + [np.nan] * self.has_gaps[c], object) for c, known in words.items()
-        ]
+        values = [known + [_GAP] * self.has_gaps[c] for c, known in words.items()]
         encoder = OneHotEncoder(categories=values, handle_unknown="ignore", sparse_output=False)
+        filler = SimpleImputer(strategy="constant", fill_value=_GAP)
         parts = [
             ("numbers", SimpleImputer(strategy="median"), numbers),
             ("gaps", MissingIndicator(features="all"), [c for c in numbers if self.has_gaps[c]]),
-            ("categories", encoder, list(words)),
+            ("categories", make_pipeline(filler, encoder), list(words)),
         ]
         row = np.array(self.fills, object)
         row[list(words)] = [own[0] for own in values]
-        return ColumnTransformer(parts).fit(row[None])
+        fitted = ColumnTransformer(parts).fit(row[None])
+        for _, part, own in fitted.transformers_ if names is not None else ():
+            first = part[0] if isinstance(part, Pipeline) else part
+            first.feature_names_in_ = np.asarray(names)[own]
+        return fitted

@@ -64,7 +64,8 @@ class Record:
     parameters: dict[str, Any]
     n_features: int
     feature_names: NDArray | None = None
-    label_column: tuple[str | None, int] | None = None  # its name and position, in a training table
+    # In a training table: the label's name and position; then any count of columns left out.
+    label_column: tuple[Any, ...] | None = None
     first_index: int | None = None  # LIBSVM's index for the first feature, if it had one
 
     def __post_init__(self) -> None:

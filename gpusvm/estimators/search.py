@@ -32,6 +32,7 @@ from gpusvm.estimators.validation import Cell, Grid, Validation
 
 _DEFAULT_CS = np.array([0.1, 1, 10, 100, 1000])  # for regression, times the spread of y
 _DEFAULT_GAMMAS = 4.0 ** np.arange(-2, 3)  # times gamma="scale"
+_GAMMA_WORDS = ("scale", "auto")
 _OWN = ("Cs", "gammas", "cv", "scoring", "refit", "return_train_score", "epsilons")
 
 
@@ -76,7 +77,7 @@ class Search(Options, ABC):
         def grid(job: Job) -> Grid:
             own = gammas or (job.kernel.gamma * _DEFAULT_GAMMAS).tolist()
             if job.kernel.is_given or job.kernel.name == "linear":  # these have no gamma
-                own = [job.kernel.gamma if not gammas or isinstance(own[0], str) else own[0]]
+                own = own[:1] if gammas else [job.kernel.gamma]
             own_Cs = Cs or _DEFAULT_CS * (job.rows.y.std() or 1)
             return Grid(np.array(own_Cs), epsilons or [getattr(self, "epsilon", 0)], own)
 
@@ -207,6 +208,6 @@ def _numbers(name: str, values: Any) -> list[float] | None:
 def _gammas(values: Any) -> list[Any] | None:
     if not isinstance(values, list | tuple | np.ndarray) or not np.ndim(values):
         return _numbers("gammas", values)
-    is_word = [isinstance(value, str) and value in ("scale", "auto") for value in values]
-    numbers = _numbers("gammas", [1 if w else v for v, w in zip(values, is_word, strict=True)])
-    return [str(v) if w else n for v, w, n in zip(values, is_word, numbers or (), strict=True)]
+    others = [value for value in values if not (isinstance(value, str) and value in _GAMMA_WORDS)]
+    numbers = iter(_numbers("gammas", others) or () if others or not len(values) else ())
+    return [str(value) if isinstance(value, str) else next(numbers) for value in values]

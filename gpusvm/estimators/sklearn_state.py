@@ -54,6 +54,14 @@ def _rows(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
     return as_returned(sp.csr_array(parts, shape))
 
 
+def has_lost_a_class(theirs: Any) -> bool:
+    """LIBSVM and LIBLINEAR drop a class whose weights are all zero, but `classes_` keeps it."""
+    count = len(getattr(theirs, "classes_", ()))
+    if hasattr(theirs, "_n_support"):
+        return bool(count and len(theirs._n_support) != count)
+    return bool(count > 2 and theirs.coef_.shape[0] != count)
+
+
 def read_state(theirs: Any) -> dict[str, Any]:
     """The fields of records.Svm that make the model."""
     support, table = theirs.support_.astype(np.intp), theirs._dual_coef_
@@ -69,11 +77,6 @@ def read_state(theirs: Any) -> dict[str, Any]:
         vectors = sp.csr_array(vectors, copy=True) if sp.issparse(vectors) else vectors.copy()
     classes, counts = None, theirs._n_support
     if hasattr(theirs, "classes_"):
-        if len(counts) != len(theirs.classes_):
-            raise ValueError(
-                "This model lost a class whose weights were all zero, so its coefficients do not "
-                "match `classes_`. Fit it without those rows."
-            )
         classes = {
             "support_counts": counts.copy(),
             "present": np.ones(len(counts), bool),

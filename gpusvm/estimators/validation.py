@@ -191,7 +191,7 @@ class Validation:
 
     def _run_gamma(self, job: Job, g: int, stored: StoredMeasures | None) -> None:
         folds = np.arange(len(self.folds))
-        if self.grid.gammas[g] != "scale":
+        if self.grid.gammas[g] != "scale" or job.kernel.is_given or job.kernel.name == "linear":
             self._run_folds(job, g, float(self.gammas[g]), folds, stored)
             return
         for f, fold in enumerate(self.folds):

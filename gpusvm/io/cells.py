@@ -1,6 +1,7 @@
 """A table's cells, column by column. Arrow reads a regular file, and the csv module any other."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import batched
 from typing import Any, NamedTuple
 
@@ -39,8 +40,11 @@ class Cells(NamedTuple):
 
     def words(self, column: int) -> tuple[list[str], NDArray[np.intp]]:
         """The distinct cells as text, in the order in which they first come, and each row's."""
-        coded = self.columns[column].cast(pa.string()).fill_null("").dictionary_encode()
-        coded = coded.combine_chunks()
+        cells = self.columns[column]
+        if pa.types.is_floating(cells.type):
+            with suppress(pa.ArrowInvalid):  # or long whole numbers would get exponents
+                cells = cells.cast(pa.int64())
+        coded = cells.cast(pa.string()).fill_null("").dictionary_encode().combine_chunks()
         places: dict[str, int] = {}
         merged = [places.setdefault(clean(w), len(places)) for w in coded.dictionary.to_pylist()]
         return list(places), np.array(merged, np.intp)[np.asarray(coded.indices)]
@@ -55,10 +59,8 @@ def regular_cells(text: bytes, table: TableFormat, as_text: Collection[int | Non
     if separator == " " and b"\t" in text:
         return None
     count = table.width + table.spare_columns
-    kinds = [
-        pa.float64() if c in table.numeric and c not in as_text else pa.string()
-        for c in range(count)
-    ]
+    numeric = table.numeric.intersection(range(table.width)).difference(as_text)
+    kinds = [pa.float64() if c in numeric else pa.string() for c in range(count)]
     names = [str(column) for column in range(count)]
     try:
         columns = pyarrow.csv.read_csv(

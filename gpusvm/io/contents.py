@@ -30,6 +30,7 @@ class Dataset:
     first_index: int | None = None  # of LIBSVM text: the index that is X's column 0
     files: tuple[Path, ...] = ()  # all that were read
     is_table: bool = False
+    left_out: int = 0  # as in Columns
     identifiers: NDArray[Any] | None = None
     identifier_name: str | None = None
 
@@ -46,6 +47,7 @@ class Columns:
     feature_names: tuple[str, ...] | None = None
     label_name: str | None = None
     label_position: int | None = None
+    left_out: int = 0  # columns of the training table, by --id and --drop
     categories: tuple[int, ...] = ()  # which features are
 
 

@@ -77,7 +77,7 @@ def open_stream(source: Source, stack: ExitStack) -> BufferedReader:
 
 def read_all(stream: BufferedReader, stored_bytes: int = 0) -> bytes:
     """The rest of a stream, in chunks because a compressed one does not declare its size."""
-    chunks = []
+    chunks: list[bytes] = []
     total = 0
     while chunk := stream.read(_CHUNK_BYTES if chunks else max(_CHUNK_BYTES, stored_bytes)):
         total += len(chunk)

@@ -53,6 +53,7 @@ def dataset_of(
         label_name,
         None if roles.label is None else sum(column < roles.label for column in roles.features),
         is_table=True,
+        left_out=roles.left_out,
         identifiers=identifiers,
         identifier_name=names[roles.identifier] if names and roles.identifier is not None else None,
     )

@@ -17,6 +17,7 @@ class Roles(NamedTuple):
     features: list[int]  # in order
     label: int | None
     identifier: int | None
+    left_out: int  # how many
     kept: set[int]
     categories: set[int]  # those that a model takes as such
 
@@ -40,6 +41,8 @@ def choose_columns(names: Names, width: int, options: Options) -> Roles:
             raise DataError(f"the model needs {_listed(needed)}, which --drop leaves out")
     else:
         is_bare = options.unlabelled or (trained and len(columns) == trained.n_features)
+        if trained and trained.left_out > len(left_out) and not is_bare:
+            raise DataError("training left out some columns; give --id or --drop here too")
         if label is None and columns and not is_bare:
             position = trained.label_position if trained else None
             label = (
@@ -51,7 +54,7 @@ def choose_columns(names: Names, width: int, options: Options) -> Roles:
             raise DataError("--id and --drop leave no features")
         raise DataError("there is only one column; separate cells by comma, tab, ; or space")
     categories = {c for place, c in enumerate(features) if trained and place in trained.categories}
-    return Roles(features, label, identifier, kept, categories)
+    return Roles(features, label, identifier, len(left_out), kept, categories)
 
 
 def _usable_columns(names: Names, width: int) -> list[int]:

@@ -14,6 +14,8 @@ from gpusvm.io.table_columns import Roles
 from gpusvm.io.table_format import MISSING, TRUTHS
 from gpusvm.io.text import quote, to_number
 
+# As pandas reads them, so that a saved model does the same with a frame.
+_NO_CATEGORY = MISSING - {"?", "-"} | {"None"}
 _FEWEST_ROWS = 8  # in which values that all differ are more than chance
 _DECORATED = re.compile(r"[$€£¥(+-]*[\d.,' ]*\d ?[%$€£¥)]?|[+-]?inf(inity)?", re.IGNORECASE)
 _IDENTIFIER = re.compile(
@@ -40,7 +42,7 @@ def read_feature(
     faulty = ~is_number & ~(is_gap & options.prepares)
     may_choose = options.prepares and options.trained_on is None
     if is_category or (may_choose and faulty.any() and not _is_numeric(words, codes)):
-        return np.where(is_gap, np.array(np.nan, object), np.array(words, object)[codes])
+        return np.array([np.nan if word in _NO_CATEGORY else word for word in words], object)[codes]
     if faulty.any():
         row = int(faulty.argmax())
         cause = _fault(words[codes[row]], column, names, cells.decimal, row, may_choose)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 lazy from pyarrow import parquet
 lazy from scipy.io import arff
 
@@ -13,7 +14,7 @@ from gpusvm.io.cells import Cells
 from gpusvm.io.contents import MAX_VALUES, DataError, Dataset, Options, check_limit
 from gpusvm.io.table import dataset_of, read_table
 from gpusvm.io.table_columns import choose_columns
-from gpusvm.io.table_format import clean
+from gpusvm.io.table_format import TRUTHS, clean
 from gpusvm.io.text import plain_text
 
 
@@ -37,9 +38,11 @@ def read_arff(text: bytes, options: Options) -> Dataset:
     try:
         rows, _ = arff.loadarff(io.StringIO(text.decode()))
     except (arff.ArffError, ValueError, NotImplementedError, IndexError, StopIteration) as error:
-        raise DataError(f"this ARFF file cannot be read ({error})") from None
+        raise DataError(f"this ARFF file cannot be read ({error!r})") from None
     names = list(rows.dtype.names)
-    return _typed(names, [pa.chunked_array([rows[name].tolist()]) for name in names], options)
+    columns = [pa.chunked_array([rows[name].tolist()]) for name in names]
+    nominal = [c.dictionary_encode() if pa.types.is_binary(c.type) else c for c in columns]
+    return _typed(names, nominal, options)
 
 
 def read_workbook(data: bytes, options: Options) -> Dataset:
@@ -64,6 +67,11 @@ def _as_shown(cell: Any) -> Any:
     return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell
 
 
+def _as_text(column: Any) -> Any:
+    text = column.cast(pa.string())
+    return pc.ascii_capitalize(text) if pa.types.is_boolean(column.type) else text  # as in a CSV
+
+
 def _typed(names: list[str], columns: list[Any], options: Options) -> Dataset:
     """An error's line is the row's number."""
     if not (columns and len(columns[0])):
@@ -74,8 +82,12 @@ def _typed(names: list[str], columns: list[Any], options: Options) -> Dataset:
         is_used = place in (*roles.features, roles.label, roles.identifier)
         if is_used and not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
             try:
-                columns[place] = column.cast(pa.string())
+                columns[place] = _as_text(column)
             except pa.ArrowException:
                 cause = f"column {names[place]!r} holds {column.type}, not numbers or text"
                 raise DataError(cause) from None
+        is_declared = pa.types.is_dictionary(column.type) and place in roles.features
+        if is_declared and options.prepares and not options.trained_on:
+            words = {str(word).lower() for word in columns[place].unique().to_pylist()}
+            roles.categories.update([place] if words.isdisjoint(TRUTHS) else [])
     return dataset_of(Cells(columns, np.arange(1, len(columns[0]) + 1)), header, roles, options)

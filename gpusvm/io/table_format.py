@@ -16,6 +16,7 @@ MISSING = {"", "?", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null
 TRUTHS = {"true": 1.0, "false": 0.0}
 LABEL_NAMES = {"label", "class", "target"}
 _SAMPLE_LINES = 60
+_UNSURE = "this may be a header or data; set header=True or header=False"
 # A quote at the start of a cell may close on a later line.
 _RECORD = re.compile(rb'(?:[^"\n]++|(?<![^,;\t\n ])"(?:[^"]++|"")*+"(?![^,;\t\n ])|")*+\n')
 
@@ -84,8 +85,7 @@ def find_format(text: bytes, options: Options) -> TableFormat:
     body = [line for line in sample if not is_comment(line.text)]
     if not body:
         raise DataError("there are no data rows")
-    body = body[len(body) // 2 :]  # clear of titles
-    separator = _find_separator(body)
+    separator, body = _find_separator(body), body[len(body) // 2 :]
     widths = Counter(len(trim(split(line.text, separator, line.number))) for line in body)
     width = max(widths, key=lambda width: (widths[width], width))
 
@@ -130,19 +130,17 @@ def _sample(text: bytes) -> list[Line]:
     return sample
 
 
-def _find_separator(body: list[Line]) -> str:
-    # Commas come late because they are also decimal marks.
-    unquoted = [re.sub(r'"[^"]*"', "text", line.text).strip() for line in body]
-    for separator in "\t;,":
-        if 2 * sum(separator in line for line in unquoted) >= len(body):
-            return separator
-    return " "
+def _find_separator(sample: list[Line]) -> str:
+    """Commas come late because they are also decimal marks. Text may hold any of them."""
+    unquoted = [re.sub(r'"[^"]*"', "text", line.text).strip() for line in sample]
+    body = unquoted[len(unquoted) // 2 :]  # clear of titles
+    common = [mark for mark in "\t;," if 2 * sum(mark in line for line in body) >= len(body)]
+    even = [mark for mark in common if len({line.count(mark) for line in unquoted}) == 1]
+    return next(iter(even or common), " ")
 
 
 def _is_value(cell: str) -> bool:
-    return bool(cell) and (
-        cell in MISSING or cell.lower() in TRUTHS or to_number(cell.replace(",", ".")) is not None
-    )
+    return bool(cell) and (cell in MISSING or to_number(cell.replace(",", ".")) is not None)
 
 
 def _is_number_or_gap(cell: str, decimal: str) -> bool:
@@ -155,7 +153,10 @@ def _name_row_names(rows: list[_Row], sample: list[Line], width: int) -> None:
     firsts = [row.cells[0] for row in data if row.cells]
     if len(header.cells) != width - 1 or any(map(_is_value, header.cells)) or len(firsts) < 2:
         return
-    is_quoted = all(line.text.startswith('"') for line in sample) and len({*firsts}) == len(data)
+    is_quoted = all(
+        line.text[0] == '"' and re.search(r'[^"][,;\s]|[^"]$', line.text) for line in sample[1:]
+    )
+    is_quoted &= sample[0].text[0] == '"' and len({*firsts}) == len(data)
     is_counted = firsts == [str(place + 1) for place in range(len(data))]
     if not header.is_comment and width > 2 and (is_quoted or is_counted):
         header.cells.insert(0, "")
@@ -164,20 +165,18 @@ def _name_row_names(rows: list[_Row], sample: list[Line], width: int) -> None:
 def _find_header(rows: list[_Row], width: int, options: Options) -> tuple[_Row | None, _Row]:
     """The header, if any, and the first data row. What may be damaged data is never skipped."""
     full = [row for row in rows if len(row.cells) >= width and not row.is_comment]
-    if options.header:
+    header_is = _known_header(full, options) if options.header is None else options.header
+    # Below a header, or where none is expected, a row can end in gaps.
+    padded = [row for row in rows if row.written >= width and not row.is_comment]
+    if header_is:
         data = [row for row in rows if row.line > full[0].line and not row.is_comment]
-    elif options.header is None:
-        # Below what may be the header, a row can end in gaps.
-        top = full[0].line if full else 0
-        below = (
-            row for row in rows if row.line > top and row.written >= width and not row.is_comment
-        )
-        data = [row for row in [*full[:1], *below] if any(map(_is_value, row.cells))]
+    elif header_is is None:
+        below = [row for row in padded if row.line > full[0].line]
+        data = [row for row in [full[0], *below] if any(map(_is_value, row.cells))]
+        if options.prepares and below and "" in below[0].cells and full[0] not in data:
+            data = below
     else:
-        data = full
-    if not data and len(full) > 1:
-        cause = "there are no numbers to tell a header from data; set header=True or header=False"
-        raise DataError(cause, full[0].line)
+        data = [row for row in padded if row in full or (len(row.cells) > 1 and options.prepares)]
     if not data:
         raise DataError("there are no data rows", full[-1].line)
     first = data[0]
@@ -201,14 +200,50 @@ def _find_header(rows: list[_Row], width: int, options: Options) -> tuple[_Row |
                 "complete the line, or start it with '# ' if it is a title or a row of units",
                 title.line,
             )
-    if options.header is not None:
+    if header_is is not None:
         return None, first
     last = above[-1] if above else first
     if last.is_comment and len(last.cells) == width and not any(map(_is_value, last.cells)):
         return last, first  # as numpy.savetxt writes a header
-    if _may_be_numbered_header(first.cells):
-        raise DataError("this may be a header or data; set header=True or header=False", first.line)
+    if _may_be_numbered_header(first.cells) or (options.prepares and _has_names(full)):
+        raise DataError(_UNSURE, first.line)
     return None, first
+
+
+def _known_header(full: list[_Row], options: Options) -> bool | None:
+    """From a model's own names; or, where no cell is a number, from whether the words recur."""
+    first, *others = full
+    names = options.trained_on and options.trained_on.feature_names
+    if names and {name.casefold() for name in names} <= {cell.casefold() for cell in first.cells}:
+        return True
+    cells = {cell for row in full for cell in row.cells} - MISSING
+    if not others or any(map(_is_value, cells)):
+        return None
+    recurs = _recurring(first, others).values()
+    if all(recurs) or not any(recurs):
+        return not any(recurs)
+    raise DataError(_UNSURE, first.line)
+
+
+def _recurring(first: _Row, others: list[_Row]) -> dict[int, bool]:
+    """For each cell of text, whether it is a truth value or comes again in its column."""
+    return {
+        c: cell.lower() in TRUTHS or any(row.cells[c : c + 1] == [cell] for row in others)
+        for c, cell in enumerate(first.cells)
+        if cell and not _is_value(cell)
+    }
+
+
+def _has_names(full: list[_Row]) -> bool:
+    """As in region,2023,outcome: words that head columns of categories, and are none of them."""
+    first, *others = full
+    recurs = _recurring(first, others)
+    repeats = [
+        c
+        for c in recurs
+        if 2 * len({row.cells[c] for row in others if c < len(row.cells)}) < len(others)
+    ]
+    return len(repeats) > 1 and not any(recurs.values())
 
 
 def _may_be_numbered_header(cells: list[str]) -> bool:
@@ -226,15 +261,16 @@ def _find_decimal(text: bytes, first: _Row, separator: str) -> str:
     if text.find(other.encode(), first.offset) < 0:
         return usual
     # A mark between digits, in a cell that holds nothing but a number.
-    cell = rf'(?<![^\s;"])[+-]?\d*[{other}]\d+(?:[eE][+-]?\d+)?(?![^\s;"])'
+    edge = r"\s" if separator == " " else rf"\n{separator}"
+    cell = rf'(?<![^{edge}"]) *([+-]?\d*[{other}]\d+(?:[eE][+-]?\d+)?) *(?![^{edge}"])'
     thousands = re.compile(rf"[+-]?[1-9]\d{{0,2}}[{other}]\d{{3}}".encode())
     marked = re.compile(cell.encode()).finditer(text, first.offset)
     if (earliest := next(marked, None)) is None:
         return usual
-    if thousands.fullmatch(earliest[0]) and all(thousands.fullmatch(found[0]) for found in marked):
+    if thousands.fullmatch(earliest[1]) and all(thousands.fullmatch(found[1]) for found in marked):
         raise DataError(
-            f"{quote(earliest[0].decode())} may have a decimal or a thousands mark; "
+            f"{quote(earliest[1].decode())} may have a decimal or a thousands mark; "
             f"set decimal={other!r}, or save the file without thousands marks",
-            text.count(b"\n", 0, earliest.start()) + 1,
+            text.count(b"\n", 0, earliest.start(1)) + 1,
         )
     return other

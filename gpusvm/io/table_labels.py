@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import warnings
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ def interpret_labels(
 ) -> NDArray[Any] | None:
     """The words as text or as numbers, or None for a column left blank to be predicted."""
     if options.trained_on and set(words) <= MISSING and not (options.text_labels and any(words)):
+        return None
+    if options.trained_on and set(words) & ({""} if options.text_labels else MISSING):
+        warnings.warn("no score: some of the labels are missing", stacklevel=1)
         return None
     if "" in words:
         raise DataError("the label is missing", lines[words.index("")])

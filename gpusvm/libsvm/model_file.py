@@ -316,11 +316,15 @@ def _parsed(text: ModelText, zero_based: bool | None) -> Svm:
 def _with_columns(svm: Record, line: bytes) -> Record:
     """With the width, the names and the label's column of the table that it was trained on."""
     match json.loads(line):
-        case [int(width), None | list() as names, None | [None | str(), int()] as label]:
+        case [
+            int(width),
+            None | list() as names,
+            None | [None | str(), int(), *_] | [None, None, int()] as label,
+        ]:
             return replace(
                 widened(svm, width),
                 feature_names=np.array(names, str).astype(object) if names else None,
-                label_column=(label[0], label[1]) if label else None,
+                label_column=tuple(label[:3]) if label else None,
             )
     raise DataError("the last line, which lists a table's columns, is damaged")
 

@@ -19,6 +19,7 @@ from gpusvm.libsvm.probability import chance_of_normal
 from gpusvm.libsvm.training import dense, kernel_values
 from gpusvm.model.multiclass import OneVsOne
 from gpusvm.model.reordered import pairs_in_order
+lazy from gpusvm.estimators.preparation import Plan
 
 
 def load_any(path: Any, n_features: int | None = None, zero_based: bool | None = None) -> Any:
@@ -89,6 +90,8 @@ def _padded(X: Any, width: int) -> Any:
 
 def _unnamed_copy(estimator: Any) -> Any:
     """The columns are already in order, and scikit-learn would warn that X has no names."""
+    if hasattr(estimator, "transformers_") and (plan := Plan.of(estimator)):
+        return plan.transformer()
     unnamed = copy(estimator)
     vars(unnamed).pop("feature_names_in_", None)
     return unnamed

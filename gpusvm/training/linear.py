@@ -71,8 +71,14 @@ def train_planes(
     design = Design(X, backend, threads, int(intercept_scaling is not None), side)
     if not design.longest**2 < _LARGEST:
         raise ValueError("The values of X are too large: their products overflow. Scale X.")
-    by_problem = *np.zeros((3, count)), np.zeros(count, bool), np.zeros(count, int)
-    planes = Planes(np.empty((design.features, count)), *by_problem)
+    planes = Planes(
+        normals=np.empty((design.features, count)),
+        intercepts=np.empty(count),
+        objective=np.empty(count),
+        duality_gap=np.empty(count),
+        converged=np.empty(count, bool),
+        passes=np.empty(count, int),
+    )
     ridge = (intercept_scaling or 1.0) ** -2.0
 
     def solve(span: slice) -> None:

@@ -137,3 +137,51 @@ def test_a_saved_pipeline_of_scalers_predicts_alike(gpusvm, scalers):
     assert_array_equal(load("m.gpusvm").decision_function(X), model.decision_function(X))
     gpusvm("predict iris.csv m.gpusvm o")
     assert Path("o").read_text().split() == model.predict(X).tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [
+        ("region,2023,outcome\n" + "n,1,p\ns,2,q\n" * 9, "may be a header or data"),
+        ("n,y,dem\ny,?,rep\n" * 9, "Read 18 rows of 2"),
+        ("vote,next,party\n" + "n,y,dem\ny,?,rep\n" * 9, "Read 18 rows of 2"),
+        ("age,city,y\n,Oslo,p\n" + "3,u,q\n" * 9, "Read 10 rows of 2"),
+        ("x,true\n1,2\n3,4\n", "Read 2 rows of 1"),
+        ("tags,x,y\n" + "1;b,2,p\na;c,3,q\n" * 9, "Read 18 rows of 2"),
+        ("a;k;y\n" + "0,5;Golf 1.6 TDI;p\n1,5;Polo;q\n" * 2, "Read 4 rows of 2"),
+        ("a,b,y,\n1,2,0,\n3,4,1,7\n5,6,1,\n7,8,0,\n", "line 3: 4 cells"),
+        ('"a","b"\n"1.5","5","0"\n"2.7","6","1"\n', "line 1: 2 cells"),
+    ],
+)
+def test_a_header_among_text_is_found_or_asked_for(attempt, text, outcome):
+    Path("t.csv").write_text(text)
+    assert outcome in "".join(attempt("train t.csv m.gpusvm")[1:])
+
+
+@pytest.mark.parametrize("model", ["m.model", "m.gpusvm"])
+def test_with_no_header_an_identifier_is_never_taken_for_a_feature(gpusvm, refused, model):
+    Path("old.csv").write_text("".join(f"{100 + n},{n % 2 * 5},{n % 2}\n" for n in range(20)))
+    Path("more.csv").write_text("7,5\n8,0\n")
+    gpusvm(f"train --id 0 old.csv {model}")
+    assert "give --id or --drop here too" in refused(f"predict more.csv {model} o")
+    gpusvm(f"predict --id 0 more.csv {model} o")
+    assert rows_of("o") == [["id", "prediction"], ["7", "1"], ["8", "0"]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_loaded_model_reads_a_pandas_frame_as_the_command_does(gpusvm):
+    Path("t.csv").write_text("k,x,y\n" + "None,1,p\nGas,1,q\n?,1,r\n" * 9)
+    gpusvm("train t.csv m.gpusvm")
+    frame, model = pd.read_csv("t.csv"), load("m.gpusvm")
+    assert model.score(frame[["k", "x"]], frame.y) == 1
+    assert model.predict(pd.DataFrame({"k": [np.nan], "x": [1]})).tolist() == ["p"]
+
+
+def test_typed_columns_keep_their_meaning(gpusvm):
+    frame = pd.DataFrame({"n": 1e10 + np.arange(12), "doors": pd.Categorical(list("235") * 4)})
+    frame.assign(y=frame.doors == "3").to_parquet("t.parquet")
+    assert "'doors': 3 categories" in gpusvm("train --id n t.parquet m.gpusvm").out
+    gpusvm("predict --id n t.parquet m.gpusvm o")
+    assert rows_of("o")[2] == ["10000000001", "True"]
+    Path("t.csv").write_text("doors,y\n3,True\n2,\n")
+    assert "some of the labels are missing" in gpusvm("predict t.csv m.gpusvm o").err

@@ -218,3 +218,13 @@ def test_gpu_arrays_give_gpu_arrays(cupy):
     model = LinearSVC().fit(cupy.asarray(X, "float32"), cupy.asarray(y))
     assert model.report_.backend == "cupy"
     assert_array_equal(model.predict(cupy.asarray(X)).get(), LinearSVC().fit(X, y).predict(X))
+
+
+def test_a_class_of_no_weight_never_shifts_the_labels():
+    X, y = blobs(classes=3, gap=5)
+    weight = 1.0 * (y > 0)
+    assert LinearSVC().fit(X, y, weight).score(X, y, weight) > 0.95
+    with pytest.raises(ValueError, match="Class 0 has no sample of positive weight"):
+        LinearSVC("l1").fit(X, y, weight)
+    with pytest.raises(ValueError, match="lost a class"):
+        gpusvm.from_sklearn(svm.LinearSVC().fit(X, y, weight))

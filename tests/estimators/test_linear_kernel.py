@@ -128,3 +128,13 @@ def test_many_classes_of_few_wide_rows_need_no_plane_for_each_pair():
     tracemalloc.stop()
     assert_array_equal(predicted, y[:4])
     assert peak < 4950 * 5000 * 8 / 2
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC"])
+def test_a_pair_with_an_absent_class_takes_no_pass(monkeypatch, name):
+    X, y = blobs(classes=3)
+    by_pairs = make(name, kernel="linear", class_weight={1: 0}).fit(X, y)
+    monkeypatch.setattr(LinearSolver, "_is_quicker", lambda *_: True)
+    model = make(name, kernel="linear", class_weight={1: 0}).fit(X, y)
+    assert_array_equal(model.n_iter_[::2], [0, 0])
+    assert_array_equal(model.intercept_[::2], by_pairs.intercept_[::2])

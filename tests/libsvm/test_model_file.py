@@ -1,3 +1,4 @@
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from gpusvm.estimators.scaling import RangeScaler
 from gpusvm.io import read_libsvm_model, write_libsvm_model
 from gpusvm.libsvm import model_file
 from gpusvm.libsvm.model_file import libsvm_obstacle
+from gpusvm.libsvm.prediction import prepare
 from tests.io.models import outputs, samples
 
 X, y = samples()
@@ -189,8 +191,8 @@ def test_the_width_survives_features_that_are_all_zero(file):
 
 def test_a_scaled_search_ignores_new_features():
     model = make_pipeline(RangeScaler(), SVCCV(Cs=[1], gammas=[1], cv=2)).fit(X[:, :2], y)
-    found = widened(model, 4).decision_function(TEST)
-    assert_allclose(found, model.decision_function(TEST[:, :2]), atol=1e-9)
+    svm, seen = prepare(model, TEST, None, Namespace(probability=0, backend="numpy", threads=1))
+    assert_allclose(svm.decision_function(seen), model.decision_function(TEST[:, :2]), atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -128,6 +128,9 @@ class LinearSolver(Solver):
         bound, start = (batch.lower[own] + batch.upper[own]), batch.start[own]
         problem = Problem(design, batch.linear[own], bound, sums=design.sums(start))
         alpha = np.divide(start, bound, out=np.zeros(len(own)), where=bound != 0)
+        rising, falling = (design.sums(1.0 * (way * bound > 0)) for way in (1, -1))
+        if not (start.any() or (rising * falling).any()):  # a class is absent, so nothing can move
+            return _answer(Point.of_dual(problem, alpha), True, tol)
         settings = replace(self.settings, max_steps=self.settings.max_steps - spent)
         (result,) = solve_together([problem], [alpha], KktGap(tol), settings)
         answer = _answer(result.point, result.converged, tol)._replace(passes=result.passes)
