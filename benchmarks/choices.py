@@ -19,14 +19,15 @@ from benchmarks.workloads import Fit, select
 from gpusvm.backends import NUMPY
 from gpusvm.backends.costs import UNAVAILABLE, Rate
 from gpusvm.kernels.evaluator import KernelEvaluator
-from gpusvm.solver.block.pair_steps import MAX_BLOCK
-from gpusvm.solver.grams import Grams, Route
+from gpusvm.solver.grams import Grams
+from gpusvm.solver.routes import Route
 
 ROWS = (
     "usps mnist-10k mnist fashion-tops embeddings embeddings-2 table-3k-50 table-6k-100 letter "
     "letter-imbalanced ijcnn1 cod-rna covtype-20k w8a a9a gaussians-200 svr-cal_housing "
     "svr-cpusmall probabilities"
 )
+ROUTES = "computed", "joined", "cut", "rounds"
 PATIENCE = 1.5  # times the best so far, at which a choice has lost
 REPEATS = 3
 WARM_UP_ROWS = 2500
@@ -41,10 +42,11 @@ def _with_costs(**rates: Rate) -> AbstractContextManager[Any]:
 
 
 def _with_route(name: Any) -> AbstractContextManager[Any]:
-    def route(grams: Grams, layout: Any, resumed: bool) -> Route:
+    def route(grams: Grams, layout: Any, *_: object) -> Route:
         largest = layout.sizes.max()
         values = len(grams.matrix) ** 2 if name == "cut" else largest**2
-        if name != "rounds" and (largest > MAX_BLOCK or not grams.affords(values)):
+        too_large = largest > NUMPY.costs.inner.largest_block or not grams.affords(values)
+        if name != "rounds" and too_large:
             raise LostError
         return Route(name)
 
@@ -56,7 +58,7 @@ CHOICES: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "dense": lambda: _with_costs(strips=UNAVAILABLE, grid=UNAVAILABLE),
     "strip": lambda: _with_costs(dense=Rate(1e3, 0), grid=UNAVAILABLE),
     "grid": lambda: mock.patch("gpusvm.kernels.strips.grid._EXACT_WORTH", 1e3),
-    **{name: lambda name=name: _with_route(name) for name in ("computed", "cut", "rounds")},
+    **{name: lambda name=name: _with_route(name) for name in ROUTES},
     "cache": lambda: mock.patch.object(KernelEvaluator, "worth_caching", True),
     "no cache": lambda: mock.patch.object(KernelEvaluator, "worth_caching", False),
 }

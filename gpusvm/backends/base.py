@@ -159,6 +159,12 @@ class Backend:
             matrix[rows[:, :, None], columns[:, None, :]], getattr(self.xp, dtype)
         )
 
+    def put_mirrored(self, matrix: Array, top: int, left: int, tile: Array) -> None:
+        """Write a tile of a symmetric matrix, and its mirror image."""
+        rows, columns = slice(top, top + tile.shape[0]), slice(left, left + tile.shape[1])
+        matrix[rows, columns] = tile
+        matrix[columns, rows] = tile.mT
+
     def scatter(self, array: Array, index: Array, values: Array) -> None:
         """array[index] = values. An index that repeats gets any one of its values."""
         xp = self.xp

@@ -28,13 +28,16 @@ class InnerCosts(NamedTuple):
     pair_step: Rate  # for each variable of the block
     together: int  # problems that step in the time of one, threads aside
     longest_call: float  # so that Ctrl-C is answered
-    largest_computed: int  # variables of a whole block; twice this for folds, which share it
+    largest_block: int  # variables of a whole block
+    largest_computed: int  # and of one that is computed alone; twice this for folds, which share it
     placed_value: float  # to put one value in a working set's block
+    joined_value: float  # to join one from the parts of a whole block
     cut_value: float  # to cut one from a whole Gram matrix
     fresh_value: float  # to write one of that matrix
     far_value: float  # more, for each beyond `near_values`: they need fresh memory
     near_values: int
     problem: float  # to manage one problem's working set through all its rounds
+    variable: float  # more, for each of its variables
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,16 +74,19 @@ class Costs:
 # Measured on one core of an AMD EPYC with AVX2, over the rows of benchmarks/workloads.py.
 CPU = Costs(
     inner=InnerCosts(
-        pair_step=Rate(0, 1.0),
+        pair_step=Rate(0, 0.7),
         together=1,
         longest_call=4e8,
+        largest_block=1 << 15,  # its slots leave 8 bits of a float32 to rank them by
         largest_computed=2048,  # one thread computes it
         placed_value=1.5,
-        cut_value=0.3,
-        fresh_value=1.0,
-        far_value=3.5,
+        joined_value=0.5,
+        cut_value=0.6,
+        fresh_value=0.8,
+        far_value=1.5,
         near_values=1 << 24,
         problem=5e4,
+        variable=400,
     ),
     dense=Rate(0.75, 0.0215),
     sparse=Rate(0.2, 0.0125),
@@ -138,13 +144,16 @@ def gpu_costs(card: Card) -> Costs:
         pair_step=Rate(3000, 1.0),  # three barriers and two waits for memory; 10 bytes a variable
         together=card.processors,
         longest_call=1e8,  # a twentieth of what a display's watchdog allows
+        largest_block=1 << 13,
         largest_computed=1 << 13,
         placed_value=12 * byte,
+        joined_value=math.inf,  # it takes a call for each part
         cut_value=0.0,  # the steps read the whole matrix in place
         fresh_value=8 * byte,
         far_value=0.0,
         near_values=0,
         problem=1e3,
+        variable=0,
     )
     return Costs(
         dense=Rate(8 * byte, 2 * operation),  # written, then read

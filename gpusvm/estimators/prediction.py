@@ -14,7 +14,8 @@ from gpusvm.estimators.inputs import checked_samples, like, sample_count
 from gpusvm.estimators.work import cpu_seconds, wakes_blas
 from gpusvm.model.machine import Finish
 
-_FEW_ROWS = 64  # are predicted in the caller's thread, which leaves BLAS's limit alone
+# A job this small runs in the caller's thread. It leaves BLAS its own, which start sooner.
+_FEW_ROWS, _BRIEF_SECONDS = 64, 5e-4
 
 
 class KnownDecisions(NamedTuple):
@@ -44,7 +45,9 @@ class Prediction(Attributes):
             columns = machine.intercept if kernel.name == "linear" else machine.support
             seconds = cpu_seconds(X, count * len(columns), kernel, threads)
             backend = backends.for_prediction(self.backend, seconds)
-            with one_blas_thread(count > _FEW_ROWS and wakes_blas(X, count, len(columns), kernel)):
+            if count <= _FEW_ROWS and seconds * threads.count < _BRIEF_SECONDS:
+                return machine.evaluate(X, count, finish, backend, Threads(1), signs)
+            with one_blas_thread(wakes_blas(X, count, len(columns), kernel)):
                 return machine.evaluate(X, count, finish, backend, threads, signs)
 
     def _values(self, X: Any) -> Any:

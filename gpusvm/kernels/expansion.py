@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from gpusvm.backends.base import Array, Destination, NDArray, Terms
+from gpusvm.backends.blas import usable_cores
 from gpusvm.backends.threads import Threads, spans
 from gpusvm.kernels.evaluator import Chunk, Columns, KernelEvaluator, Points, in_chunks
+
+_BAND_NANOSECONDS = 8000  # at least, for one row's values in a band of sources
 
 
 class Expansion:
@@ -30,7 +33,7 @@ class Expansion:
 
     def at(self, X: Any, rows: NDArray, threads: Threads) -> NDArray:
         """f(X[rows]) on the host."""
-        parts = self._by_panels(X, rows, threads, lambda values, _: values)
+        parts = self.map(X, rows, threads, lambda values, _: values)
         parts = self.evaluator.backend.download(parts)
         return np.concatenate([np.empty((self.targets, 0)), *parts], axis=1)
 
@@ -38,27 +41,34 @@ class Expansion:
         self, X: Any, rows: NDArray, threads: Threads, finish: Callable[[Array, Points], Any]
     ) -> list[Any]:
         """finish(f, points) for one panel of X[rows] after another. f is targets × rows."""
-        evaluator, backend = self.evaluator, self.evaluator.backend
-        if len(rows) > backend.costs.few_rows * evaluator.cost or evaluator.kernel.is_given:
-            return self._by_panels(X, rows, threads, finish)
+        evaluator, costs = self.evaluator, self.evaluator.backend.costs
+        few = min(costs.few_rows * evaluator.cost, costs.tile_values / self.targets)
+        if 0 < len(rows) <= few and self.count and not evaluator.kernel.is_given:
+            points = evaluator.embed(X, rows, threads)
+            return [finish(self._by_bands(points, len(rows), threads), points)]
+        return self._by_panels(X, rows, threads, finish)
 
-        # The sources are the wide side of the tile, and are laid out once for all such calls.
-        def evaluate(panel: slice) -> Any:
-            points, count = evaluator.embed(X, rows[panel], threads), panel.stop - panel.start
-            tile = evaluator.tile(points, backend.asarray(np.arange(count)), columns)
+    def _by_bands(self, points: Points, count: int, threads: Threads) -> Array:
+        """For a few rows, the sources are the tile's wide side, and the workers share them out."""
+        evaluator, backend, bands = self.evaluator, self.evaluator.backend, self._bands
+        index = backend.asarray(np.arange(count))
+
+        def evaluate(own: slice) -> Array:
             values = backend.zeros((self.targets, count))
-            backend.add_rows(values, 0, tile.mT, backend.upload(self.terms))
-            return finish(values, points)
+            for columns, terms in bands[own]:
+                backend.add_rows(values, 0, evaluator.tile(points, index, columns).mT, terms)
+            return values
 
-        columns, workers = self._columns, self._workers(rows, threads)
-        most = 4 * backend.costs.tile_values // max(self.targets, self.count)
-        return backend.map(threads, evaluate, spans(len(rows), min(most, -(-len(rows) // workers))))
+        workers = backend.workers(threads, self.count * count * evaluator.cost)
+        shares = spans(len(bands), -(-len(bands) // workers))
+        first, *others = backend.map(threads, evaluate, shares)
+        return sum(others, first)
 
     def _by_panels(
         self, X: Any, rows: NDArray, threads: Threads, finish: Callable[[Array, Points], Any]
     ) -> list[Any]:
         evaluator, backend = self.evaluator, self.evaluator.backend
-        workers = self._workers(rows, threads)
+        workers = backend.workers(threads, self.count * len(rows) * evaluator.cost)
         # Few or cheap values make wider panels, to outweigh the cost of a task.
         cheapness = (
             20 * backend.costs.tile / (self.count * backend.costs.panel_width * evaluator.cost)
@@ -84,13 +94,17 @@ class Expansion:
 
         return backend.map(threads, evaluate, panels)
 
-    def _workers(self, rows: NDArray, threads: Threads) -> int:
-        nanoseconds = self.count * len(rows) * self.evaluator.cost
-        return self.evaluator.backend.workers(threads, nanoseconds)
-
     @cached_property
-    def _columns(self) -> Columns:
-        return self.evaluator.columns(self.points, slice(0, self.count))
+    def _bands(self) -> list[tuple[Columns, Terms]]:
+        """The sources, laid out once for all calls."""
+        evaluator, costs = self.evaluator, self.evaluator.backend.costs
+        shared = max(-(-self.count // usable_cores()), _BAND_NANOSECONDS / evaluator.cost)
+        width = int(min(shared, 4 * costs.tile_values / (costs.few_rows * evaluator.cost)))
+        chunks = in_chunks(np.arange(self.count), self.terms, width)
+        return [
+            (evaluator.columns(self.points, span), evaluator.backend.upload(chunk.terms))
+            for span, chunk in zip(spans(self.count, width), chunks, strict=True)
+        ]
 
     def _chunks_for(self, width: int) -> list[Chunk]:
         backend = self.evaluator.backend

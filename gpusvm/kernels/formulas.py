@@ -43,6 +43,11 @@ def _polynomial(backend: Backend, t: Array, kernel: Kernel) -> Array:
     return power
 
 
+def _sigmoid(backend: Backend, t: Array, kernel: Kernel) -> Array:
+    t += kernel.coef0
+    return backend.xp.tanh(t)
+
+
 def _root(backend: Backend, t: Array, shift: float) -> Array:
     return backend.xp.sqrt(backend.xp.abs(shift - t))  # rounding can leave t just above zero
 
@@ -50,7 +55,7 @@ def _root(backend: Backend, t: Array, shift: float) -> Array:
 FORMULAS = {
     "linear": Formula("dot", lambda b, t, k: t, degree=lambda k: 1),
     "poly": Formula("dot", _polynomial, degree=lambda k: max(1, k.degree)),
-    "sigmoid": Formula("dot", lambda b, t, k: b.xp.tanh(t + k.coef0)),
+    "sigmoid": Formula("dot", _sigmoid),
     "rbf": Formula("squared", lambda b, t, k: b.exp(t), gaussian=True, fades=True),
     "laplacian": Formula(
         "l1", lambda b, t, k: b.exp(t), 1, lambda d, variance: 1 / (d * variance**0.5), fades=True

@@ -51,29 +51,48 @@ class KernelMatrix:
     def release(self) -> None:
         self._points.clear()
 
-    def whole(self, evaluator: KernelEvaluator) -> Array:
-        """All of it, on the device. Each tile above the diagonal also fills its mirror image."""
-        n, backend = len(self), self.backend
-        points = self.points(evaluator)
-        index = backend.asarray(np.arange(n))
-        side = int(backend.costs.tile_values**0.5)
-        side = int((side * min(side, evaluator.tile_height(side))) ** 0.5)
-        bands = spans(n, side, multiple=64)
+    def whole(self, evaluator: KernelEvaluator, rows: slice | None = None) -> Array:
+        """K[rows, rows] on the device, or all of it."""
+        rows, backend = rows or slice(0, len(self)), self.backend
+        points, bands = self.points(evaluator), self._bands(evaluator, rows)
         if len(bands) == 1:
-            return evaluator.tile(points, index, evaluator.columns(points, bands[0]))
-        gram = backend.empty((n, n), evaluator.dtype)
+            return evaluator.tile(points, self._index(rows), evaluator.columns(points, rows))
+        gram = backend.empty((rows.stop - rows.start,) * 2, evaluator.dtype)
 
-        def fill(last: int) -> None:
-            right = bands[last]
-            columns = evaluator.columns(points, right)
-            for left in bands[: last + 1]:
-                self.threads.check()
-                gram[left, right] = tile = evaluator.tile(points, index[left], columns)
-                if left != right:
-                    gram[right, left] = tile.mT
+        def fill(band: slice) -> None:
+            corner = 0, band.start - rows.start
+            self.fill(gram, corner, evaluator, slice(rows.start, band.stop), band)
 
-        backend.map(self.threads, fill, reversed(range(len(bands))))
+        backend.map(self.threads, fill, reversed(bands))
         return gram
+
+    def fill(
+        self,
+        gram: Array,
+        corner: tuple[int, int],
+        evaluator: KernelEvaluator,
+        rows: slice,
+        columns: slice,
+    ) -> None:
+        """Write K[rows, columns] at `corner` of a symmetric matrix, and at its mirror image."""
+        points = self.points(evaluator)
+        for right in self._bands(evaluator, columns):
+            operand = evaluator.columns(points, right)
+            for left in self._bands(evaluator, rows):
+                self.threads.check()
+                tile = evaluator.tile(points, self._index(left), operand)
+                top = corner[0] + left.start - rows.start
+                self.backend.put_mirrored(gram, top, corner[1] + right.start - columns.start, tile)
+
+    def _bands(self, evaluator: KernelEvaluator, rows: slice) -> list[slice]:
+        """The sides of square tiles."""
+        side = int(self.backend.costs.tile_values**0.5)
+        side = int((side * min(side, evaluator.tile_height(side))) ** 0.5)
+        bands = spans(rows.stop - rows.start, side, multiple=64)
+        return [slice(rows.start + band.start, rows.start + band.stop) for band in bands]
+
+    def _index(self, rows: slice) -> Array:
+        return self.backend.xp.arange(rows.start, rows.stop, device=self.backend.device)
 
     def product(
         self, evaluator: KernelEvaluator, terms: Terms, targets: int, rows: NDArray

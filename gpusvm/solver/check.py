@@ -29,6 +29,7 @@ from gpusvm.solver.state import Moves, State
 
 ALLOWANCE = 1.5  # a converged problem's true gap is within this many tolerances
 
+_COARSE = 64  # times the bound
 _MANY_FEATURES = 50  # with fewer, many kernel values are near 1, and there is no closer bound
 _CLOSER_SHARE = 0.25  # of the cost of exact values, at most, is spent on a bound that may not help
 
@@ -58,8 +59,8 @@ class Check:
 
     @property
     def is_coarse(self) -> bool:
-        """Whether the device rounds more than the bound allows, as it does under TF32."""
-        return (self.inflation or 1.0) > 1
+        """Whether the device rounds far more than the bound allows, as it does under TF32."""
+        return (self.inflation or 1.0) > _COARSE
 
     def run(self, state: State) -> tuple[Next, Violation]:
         tol, problem_of = state.tol, state.layout.problem_of

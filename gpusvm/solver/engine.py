@@ -6,8 +6,9 @@ from typing import Any
 from gpusvm.backends.base import Backend, NDArray
 from gpusvm.kernels.evaluator import KernelEvaluator
 from gpusvm.kernels.matrix import KernelMatrix
-from gpusvm.solver.grams import Grams, Route
+from gpusvm.solver.grams import Grams
 from gpusvm.solver.membership import Growth
+from gpusvm.solver.routes import Route
 from gpusvm.solver.settings import Settings
 from gpusvm.solver.stopping import StoppingRule
 

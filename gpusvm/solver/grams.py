@@ -1,21 +1,19 @@
 """Gram blocks of whole problems: when they beat rounds, and where their values come from."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
 from gpusvm.backends.base import Array, Backend, NDArray
 from gpusvm.kernels.evaluator import KernelEvaluator
 from gpusvm.kernels.matrix import KernelMatrix
-from gpusvm.solver.block.pair_steps import MAX_BLOCK
+from gpusvm.solver.joined import JoinedBlocks
 from gpusvm.solver.problem import Layout
+from gpusvm.solver.routes import Estimates, Route, RouteName
 from gpusvm.solver.settings import Settings
 
-
-class Route(NamedTuple):
-    # Whole blocks that are computed one by one, or cut from one Gram matrix; or else working sets.
-    name: Literal["computed", "cut", "rounds"]
-    saving: float = 0.0  # nanoseconds that cutting saves on this batch, once the matrix is held
+_FEW, _MOST = 0.1, 0.9  # shares of support vectors, between which the route may change
+_WORTH_ASKING = 20  # times the fixed cost of a descent
 
 
 class Grams:
@@ -25,54 +23,59 @@ class Grams:
         """The blocks are used on `home`, which is the matrix's backend or else NumPy."""
         self.matrix, self.evaluator, self.settings, self.home = matrix, evaluator, settings, home
         self.gram: Array = None
+        self._joined = JoinedBlocks(matrix, evaluator)
         self._savings = 0.0  # of all batches so far: the matrix is made once they come to its price
         self._last: tuple[Layout, Route] | None = None
-        # Folds are solved again at each C, so their blocks are kept if there is room.
+        # A search solves its folds again at each C. From the second, their blocks are kept.
         self._kept: dict[bytes, Array] | None = None
 
-    def route(self, layout: Layout, resumed: bool) -> Route:
-        """The quickest, by estimates for data of which about a third are support vectors."""
+    def route(self, layout: Layout, resumed: bool, support: Callable[[bool], float]) -> Route:
+        """The quickest. support(True) measures the share of variables that will be support
+        vectors, and support(False) guesses it."""
         if self._last and self._last[0] is layout and (resumed or self._kept):
             return Route(self._last[1].name)
-        evaluator, costs, rows = self.evaluator, self.matrix.backend.costs, len(self.matrix)
-        largest, inner = int(layout.sizes.max()), self.home.costs.inner
-        transfer = 0 if self.home is self.matrix.backend else costs.host_value
-        at_once = largest * largest * min(self.home.workers(self.matrix.threads), layout.problems)
-        if self.settings.row_store or largest > MAX_BLOCK or not self.affords(at_once):
+        largest, workers = int(layout.sizes.max()), self.home.workers(self.matrix.threads)
+        at_once = largest * largest * min(workers, layout.problems)
+        too_large = largest > self.home.costs.inner.largest_block or not self.affords(at_once)
+        if self.settings.row_store or too_large:
             return Route("rounds")
 
-        entries = float(layout.sizes @ layout.sizes)
-        value = evaluator.cost + transfer  # for one entry of a block
-        gathered = 2 * len(layout.row_of) * evaluator.width * evaluator.itemsize
-        tiles = layout.problems * evaluator.tile_cost + gathered * costs.gathered_byte
-        computed = (entries * value + tiles) / layout.folds
-        if largest > inner.largest_computed * min(2, layout.folds):
-            computed = np.inf
-        blocks = entries / 4 * (value + inner.placed_value) + tiles
-        updates = 0.45 * evaluator.cost * min(rows * rows, entries) if evaluator.needs_tiles else 0
-        fixed = costs.rounds + layout.problems * (inner.problem + 8 * evaluator.tile_cost)
-        rounds = blocks + updates + fixed
+        rows = len(self.matrix)
+        estimates = Estimates(layout, rows, self.evaluator, self.home, workers)
+        whole: dict[RouteName, float] = {"computed": estimates.computed()}
+        if self.affords(at_once + self._joined.entries(layout, held=True)):
+            whole["joined"] = estimates.joined(self._joined.entries(layout, held=False))
+        price = 0.0 if self.gram is not None else estimates.gram() - self._savings
+        if self.gram is not None or self.affords(rows * rows):
+            whole["cut"] = estimates.cut() + price
 
-        saving = min(computed, rounds) - inner.cut_value * entries / layout.folds
-        price = 0.0
-        if self.gram is None:
-            entry = evaluator.cost / 2 + transfer + inner.fresh_value
-            price = costs.tile + rows * rows * entry
-            price += inner.far_value * max(0, rows * rows - inner.near_values)
-        if self._savings + saving > price and (not price or self.affords(rows * rows)):
-            return Route("cut", saving)
-        return Route("computed" if computed <= rounds else "rounds", saving)
+        def rounds(share: float) -> float:
+            return estimates.rounds(share) - estimates.whole_steps(share)
+
+        least = min(whole.values())
+        is_open = rounds(_FEW) < least < rounds(_MOST)
+        worth_asking = least / workers > _WORTH_ASKING * self.matrix.backend.costs.rounds
+        costs: dict[RouteName, float] = {
+            **whole,
+            "rounds": rounds(support(is_open and worth_asking)),
+        }
+        name = min(costs, key=costs.__getitem__)
+        return Route(name, max(0.0, costs[name] - estimates.cut()))
 
     def prepare(self, layout: Layout, route: Route) -> None:
         """Before several threads call `blocks`."""
         self._savings += route.saving
-        if not (self._last and self._last[0] is layout and self._kept):
-            repeats = layout.folds > 1 and route.name != "rounds"
+        again = self._last is not None and self._last[0] is layout
+        if not (again and self._kept):
+            repeats = again and layout.folds > 1 and route.name != "rounds"
             keep = repeats and self.affords(layout.sizes @ layout.sizes // layout.folds)
             self._kept = {} if keep else None
         self._last = layout, route
         if route.name == "cut":
             self.compute_gram()
+        elif route.name == "joined":
+            with self.settings.stage("blocks"):
+                self._joined.prepare(layout)
         elif route.name == "computed":
             self.matrix.points(self.evaluator)
 
@@ -89,13 +92,16 @@ class Grams:
     def blocks(self, route: Route, problems: NDArray, rows: Array) -> Array:
         """For each of these problems, which has a line of `rows`."""
         if self._kept is None:
-            return self._new_blocks(route, rows)
+            return self._new_blocks(route, problems, rows)
         if (key := problems.tobytes()) not in self._kept:
-            self._kept[key] = self._new_blocks(route, rows)
+            self._kept[key] = self._new_blocks(route, problems, rows)
         return self._kept[key]
 
-    def _new_blocks(self, route: Route, rows: Array) -> Array:
+    def _new_blocks(self, route: Route, problems: NDArray, rows: Array) -> Array:
         evaluator = self.evaluator
+        if route.name == "joined":
+            assert self._last
+            return self._at_home(self._joined.blocks(self._last[0], problems, rows.shape[1]))
         if route.name == "computed":
             rows = self.matrix.backend.asarray(rows)
             return self._at_home(evaluator.tiles(self.matrix.points(evaluator), rows, rows))

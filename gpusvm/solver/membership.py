@@ -11,10 +11,9 @@ from gpusvm.backends.base import NDArray
 from gpusvm.backends.costs import InnerCosts
 from gpusvm.backends.jit import inlined
 from gpusvm.kernels.evaluator import KernelEvaluator
-from gpusvm.solver.block.pair_steps import MAX_BLOCK
 from gpusvm.solver.problem import Layout
 
-SMALLEST_BLOCK = 128
+SMALLEST_BLOCK, LARGEST_BLOCK = 128, 1 << 13
 
 _BLOCK_SHARE = 0.4  # of the memory budget, at most, for the Gram blocks
 _MULTIPLE = 64  # new members come in multiples of this, which suits every product
@@ -33,7 +32,7 @@ def capacity_for(layout: Layout, itemsize: int, budget: float) -> tuple[int, flo
     """The most slots that a set may have, and the bytes of the budget that the blocks then take."""
     entry_bytes = itemsize * layout.problems
     affordable = int((_BLOCK_SHARE * budget / entry_bytes) ** 0.5)
-    capacity = min(affordable, MAX_BLOCK, int(layout.sizes.max()) + _MULTIPLE)
+    capacity = min(affordable, LARGEST_BLOCK, int(layout.sizes.max()) + _MULTIPLE)
     return max(SMALLEST_BLOCK, capacity), capacity**2 * entry_bytes
 
 

@@ -1,6 +1,7 @@
 """The driver. `Solver` sees to precision and the check, and `Descent` to route and shrinking."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,8 +19,10 @@ from gpusvm.solver.gradient import effect_of
 from gpusvm.solver.host.engine import HostEngine
 from gpusvm.solver.host.rows import RowsLostError
 from gpusvm.solver.kkt import Violation
+from gpusvm.solver.pilot import support_share
 from gpusvm.solver.problem import Batch
 from gpusvm.solver.rounds import run_rounds
+from gpusvm.solver.routes import USUAL_SUPPORT
 from gpusvm.solver.settings import Settings
 from gpusvm.solver.state import Moves, State
 from gpusvm.solver.stopping import StoppingRule
@@ -153,6 +156,7 @@ class Descent:
     def __init__(self, matrix: KernelMatrix, evaluator: KernelEvaluator, settings: Settings):
         self.matrix, self.evaluator, self.settings = matrix, evaluator, settings
         self.engine = _engine_for(matrix, evaluator, settings)
+        self._measured: float | None = None  # by a pilot, which serves all the batches
 
     def run(self, state: State) -> None:
         """Afterwards, state.gradient belongs to state.beta on every row."""
@@ -162,13 +166,26 @@ class Descent:
             self._catch_up(state, state.take_moves())
             solve_textbook(grams, rule, self.matrix.threads)
         else:
-            route = grams.route(state.layout, resumed=bool(state.steps.any()))
+            support = partial(self._support, state)
+            route = grams.route(state.layout, bool(state.steps.any()), support)
             grams.prepare(state.layout, route)
             if route.name == "rounds":
                 self._by_rounds(state, rule)
             else:
                 solve_whole(self.engine, route, rule)
         rule.restore_best()
+
+    def _support(self, state: State, measure: bool) -> float:
+        """The share of the variables that will be support vectors."""
+        if state.beta.any():
+            return float(np.count_nonzero(state.beta) / len(state.beta))
+        if measure and self._measured is None and len(state.batch.linear):
+            with self.settings.stage("prepare"):
+                self._measured = support_share(state, self.matrix, self.settings, self._descend)
+        return self._measured or USUAL_SUPPORT
+
+    def _descend(self, matrix: KernelMatrix, settings: Settings, state: State) -> None:
+        Descent(matrix, self.evaluator, settings).run(state)
 
     def _by_rounds(self, state: State, rule: StoppingRule) -> None:
         """On all rows while that pays, and then on one active set after another."""
@@ -203,7 +220,7 @@ class Descent:
         self.matrix.release()
         inside = np.isin(state.layout.row_of, active, kind="table")
         part, before = state.restricted(active, inside), state.applied.copy()
-        Descent(self.matrix.subset(active), self.evaluator, self.settings).run(part)
+        self._descend(self.matrix.subset(active), self.settings, part)
         state.absorb(part, inside)
         moved = np.flatnonzero(state.beta != before)
         moves = Moves(moved, (state.beta - before)[moved])

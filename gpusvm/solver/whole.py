@@ -5,7 +5,7 @@ import numpy as np
 from gpusvm.backends.base import NDArray
 from gpusvm.backends.threads import spans
 from gpusvm.solver.engine import Engine
-from gpusvm.solver.grams import Route
+from gpusvm.solver.routes import Route
 from gpusvm.solver.stopping import StoppingRule
 
 

@@ -111,7 +111,7 @@ def test_the_cache_stops_growing_when_others_take_the_memory(path, computed, mon
     assert computed["values"] > with_room
 
 
-@pytest.mark.parametrize("route", ["computed", "cut", "rounds"])
+@pytest.mark.parametrize("route", ["computed", "joined", "cut", "rounds"])
 @pytest.mark.parametrize("kind", [np.asarray, sp.csr_array])
 def test_each_route_with_folds(route, kind, backend, monkeypatch):
     X, y = task("SVC", n=300)

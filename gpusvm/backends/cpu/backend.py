@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpusvm.backends import jit
-from gpusvm.backends.base import Array, Moments, Sparse, Terms
+from gpusvm.backends.base import Array, Moments, NDArray, Sparse, Terms
 from gpusvm.backends.compressed import Compressed
 from gpusvm.backends.costs import CPU, UNAVAILABLE, WIDE_CPU, Costs
 from gpusvm.backends.cpu.plain import PlainBackend
@@ -16,6 +16,7 @@ lazy from gpusvm.backends.cpu import loops
 lazy from gpusvm.backends.cpu.simd import STRIP
 
 _FEW_VALUES = 1 << 16  # do not repay compiling a loop that NumPy can stand in for
+_FEW_ENTRIES = 1 << 18
 
 
 class NumPyBackend(PlainBackend):
@@ -34,6 +35,13 @@ class NumPyBackend(PlainBackend):
         )
         return out
 
+    def put_mirrored(self, matrix: Array, top: int, left: int, tile: Array) -> None:
+        if matrix.size < _FEW_ENTRIES:
+            super().put_mirrored(matrix, top, left, tile)
+            return
+        matrix[top : top + len(tile), left : left + tile.shape[1]] = tile
+        loops.put_transposed(matrix, left, top, np.ascontiguousarray(tile))
+
     def peaks(
         self, values: Array, masks: tuple[Array, Array], lines: Array, span: slice, count: int
     ) -> tuple[Array, Array]:
@@ -49,6 +57,12 @@ class NumPyBackend(PlainBackend):
         found = Moments(norms, nonzeros, hashes, squares, np.zeros((1, len(centre))))
         loops.moments(found, jit.readable(X, np.arange(len(X)))[0], centre, direction, centred)
         return found
+
+    def embed_rows(self, out: Array, X: Array, rows: NDArray, centre: Array, scale: float) -> None:
+        if out.size < _FEW_VALUES:
+            super().embed_rows(out, X, rows, centre, scale)
+        else:
+            loops.embed_rows(out, *jit.readable(X, rows), jit.read_only(centre), float(scale))
 
     def exp(self, exponents: Array) -> Array:
         if not (jit.ENABLED and exponents.size >= STRIP and exponents.flags.c_contiguous):

@@ -1,6 +1,7 @@
 """Compiled loops behind the NumPy backend's operations."""
 
 import numpy as np
+from numpy import uintp
 
 from gpusvm.backends.base import Moments, NDArray, Terms
 from gpusvm.backends.compressed import Compressed
@@ -36,6 +37,17 @@ def moments(out: Moments, X: NDArray, centre: NDArray, direction: NDArray, centr
         out.norms[i], out.nonzeros[i], out.hashes[i], out.squares[i] = norm, count, along, square
 
 
+@reordering
+def embed_rows(out: NDArray, X: NDArray, rows: NDArray, centre: NDArray, scale: float) -> None:
+    for i in range(len(rows)):
+        row, own, norm = X[rows[i]], out[i], 0.0
+        for k in range(len(row)):
+            own[k] = value = (row[k] - centre[k]) * scale
+            norm += value * value
+        if len(own) > len(row):
+            own[len(row)], own[len(row) + 1] = -0.5 * norm, 1.0
+
+
 @compiled
 def add_rows(out: NDArray, start: int, rows: NDArray, terms: Terms) -> None:
     target, source, weight = terms
@@ -43,7 +55,7 @@ def add_rows(out: NDArray, start: int, rows: NDArray, terms: Terms) -> None:
     if width == 1:  # one row's prediction
         own = 0.0
         for t in range(len(target)):
-            own += weight[t] * rows[np.uintp(source[t]), 0]
+            own += weight[t] * rows[uintp(source[t]), 0]
             if t + 1 == len(target) or target[t + 1] != target[t]:
                 out[target[t], start] += own
                 own = 0.0
@@ -72,8 +84,8 @@ def add_sparse_product(out: NDArray, left: Compressed, rows: NDArray, right: Com
         total = out[i]
         for e in range(left.indptr[rows[i]], left.indptr[rows[i] + 1]):
             feature, value = left.indices[e], left.data[e]
-            for f in range(np.uintp(right.indptr[feature]), np.uintp(right.indptr[feature + 1])):
-                total[np.uintp(right.indices[f])] += value * right.data[f]
+            for f in range(uintp(right.indptr[feature]), uintp(right.indptr[feature + 1])):
+                total[uintp(right.indices[f])] += value * right.data[f]
 
 
 @compiled
@@ -115,6 +127,19 @@ def peaks(
 
 
 @compiled
+def put_transposed(out: NDArray, top: int, left: int, tile: NDArray) -> None:
+    """Four columns a pass. Where they do not divide the tile, the last is written again."""
+    height, last = len(tile), tile.shape[1] - 1
+    for j in range(0, last + 1, 4):
+        k, m, n = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+        a, b, c, d = out[top + j], out[top + k], out[top + m], out[top + n]
+        for i in range(uintp(height)):
+            row, place = tile[i], uintp(left) + i
+            a[place], b[place] = row[uintp(j)], row[uintp(k)]
+            c[place], d[place] = row[uintp(m)], row[uintp(n)]
+
+
+@compiled
 def submatrix(out: NDArray, matrix: NDArray, rows: NDArray, columns: NDArray) -> None:
     for b in range(len(rows)):
         wanted, first = columns[b], 0
@@ -132,7 +157,7 @@ def submatrix(out: NDArray, matrix: NDArray, rows: NDArray, columns: NDArray) ->
                         taken[j] = run[j]
                 else:
                     for j in range(len(taken)):
-                        taken[j] = row[np.uintp(part[j])]  # unsigned: no test for a negative
+                        taken[j] = row[uintp(part[j])]  # unsigned: no test for a negative
             first = last
 
 

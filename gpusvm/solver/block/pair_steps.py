@@ -15,8 +15,7 @@ from gpusvm.solver.block.rules import (
 )
 from gpusvm.solver.kkt import Box, can_fall, can_rise
 
-MAX_BLOCK = 1 << 13  # a slot must fit the low bits of a float32
-
+_LEAST_MASK = (1 << 13) - 1  # of a rank's bits: values that differ by rounding alone should tie
 _BARRED = 1e30  # taken away to leave a variable out of a maximum without a branch
 
 
@@ -63,7 +62,10 @@ def pair_steps(
     """After `load_block`: step until the gap is at `aim`, within the budget. Returns the steps."""
     g, diagonal, sums = work.gradient, work.diagonal, len(work.rise_bar)
     real = g.dtype.type
-    target = _rank(real(aim / gap), 0)
+    target = bits_of(real(aim / gap))
+    mask = _LEAST_MASK
+    while mask + 1 < len(g):
+        mask += mask + 1
     row_i = row_j = gram[0]
     moved = last_high = real(0)
     steps = settled = side = 0
@@ -72,14 +74,14 @@ def pair_steps(
         rise_bar, fall_bar = work.rise_bar[side], work.fall_bar[side]
 
         # Apply the last step, and find the highest gradient that can rise.
-        best = nothing = _rank(real(-np.inf), 0)
+        best = nothing = _rank(real(-np.inf), 0, mask)
         for t in range(len(g)):
             updated = g[t] - moved * (row_i[t] - row_j[t])
             g[t] = updated
-            rank = _rank(updated - last_high - rise_bar[t], t)
+            rank = _rank(updated - last_high - rise_bar[t], t, mask)
             best = rank if rank > best else best
         moved = real(0)
-        i = best & (MAX_BLOCK - 1)
+        i = best & mask
         high = g[i] - rise_bar[i]
         row_i, own = gram[i], diagonal[i]
 
@@ -89,11 +91,12 @@ def pair_steps(
         for t in range(len(g)):
             slope = high - g[t] - fall_bar[t]
             slope = slope if slope > real(0) else real(0)
-            rank = _rank(pair_gain(slope, curvature_of(own, diagonal[t], row_i[t], flat)), t)
+            gain = pair_gain(slope, curvature_of(own, diagonal[t], row_i[t], flat))
+            rank = _with_slot(bits_of(gain), t, mask)  # neither is negative
             best = rank if rank > best else best
-            rank = _rank(slope, 0)
+            rank = bits_of(slope)
             steepest = rank if rank > steepest else steepest
-        j = best & (MAX_BLOCK - 1)
+        j = best & mask
         if steepest <= target or high - g[j] - fall_bar[j] <= 0:
             settled += 1
             continue
@@ -116,12 +119,18 @@ def pair_steps(
 
 
 @inlined
-def _rank(value: Any, slot: int) -> Any:
-    """An integer that sorts as `value` does, with `slot` in its low bits.
+def _rank(value: Any, slot: int, mask: int) -> Any:
+    """An integer that sorts as `value` does, with `slot` in the low bits of `mask`.
 
     An argmax is then a plain integer maximum, which the compiler vectorises.
     """
     bits = bits_of(value)
     word = type(bits)
     ordered = word(bits ^ np.iinfo(word).max) if bits < 0 else bits  # negatives sort backwards
-    return word(word(ordered & -MAX_BLOCK) | word(slot))
+    return _with_slot(ordered, slot, mask)
+
+
+@inlined
+def _with_slot(bits: Any, slot: int, mask: int) -> Any:
+    word = type(bits)
+    return word(word(bits & word(~mask)) | word(slot))

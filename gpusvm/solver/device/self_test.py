@@ -12,10 +12,10 @@ from gpusvm.kernels.matrix import Samples
 from gpusvm.kernels.stats import data_stats
 from gpusvm.solver.device.engine import DeviceEngine
 from gpusvm.solver.engine import Engine
-from gpusvm.solver.grams import Route
 from gpusvm.solver.host.engine import HostEngine
 from gpusvm.solver.problem import Batch, Layout
 from gpusvm.solver.rounds import run_rounds
+from gpusvm.solver.routes import Route
 from gpusvm.solver.settings import Settings
 from gpusvm.solver.state import State
 from gpusvm.solver.stopping import StoppingRule

@@ -13,7 +13,8 @@ from gpusvm.solver.device.inner_solve import InnerSolve, Stack
 from gpusvm.solver.device.report import Report
 from gpusvm.solver.device.state import GRADIENT, DeviceLayout, DeviceState, Members, Table
 from gpusvm.solver.engine import WholeBlocks
-from gpusvm.solver.grams import Grams, Route
+from gpusvm.solver.grams import Grams
+from gpusvm.solver.routes import Route
 from gpusvm.solver.stopping import StoppingRule
 
 _VALUES_A_SLOT = 10  # in a stack's tables, counted as float32

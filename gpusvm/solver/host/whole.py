@@ -7,8 +7,9 @@ from gpusvm.backends.jit import compiled
 from gpusvm.solver.block.improve import Blocks, improve
 from gpusvm.solver.engine import WholeBlocks
 from gpusvm.solver.gradient import follow_block
-from gpusvm.solver.grams import Grams, Route
+from gpusvm.solver.grams import Grams
 from gpusvm.solver.problem import padded
+from gpusvm.solver.routes import Route
 from gpusvm.solver.state import StateArrays, take_move
 from gpusvm.solver.stopping import StoppingRule
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpusvm.solver.grams import Route
 from gpusvm.solver.rounds import run_rounds
+from gpusvm.solver.routes import Route
 from gpusvm.solver.whole import solve_whole
 from tests.solver.device.support import Pairs, device
 
