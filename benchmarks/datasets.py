@@ -31,9 +31,16 @@ DRAWN: dict[str, Callable[[int], tuple[Any, Any]]] = {
 }
 BITMAPS = "textbook/digits-1-and-9.zip"
 FASHION = "/usr/share/datasets/fashion-mnist"  # from Debian's dataset-fashion-mnist
-MLBENCH = Path("/usr/lib/R/site-library/mlbench/data")  # from Debian's r-cran-mlbench
+R_LIBRARY = Path("/usr/lib/R/site-library")  # from Debian's r-cran-mlbench and r-cran-kernlab
 WORDNET = Path("/usr/share/wordnet")  # from Debian's wordnet-base
-TABLES = {"satellite": "Satellite", "shuttle": "Shuttle"}  # there, and first in UCI's repository
+# The R package of each, and its name there. All were first in UCI's repository.
+TABLES = {
+    "satellite": ("mlbench", "Satellite"),
+    "shuttle": ("mlbench", "Shuttle"),
+    "dna": ("mlbench", "DNA"),
+    "spam": ("kernlab", "spam"),
+    "caravan": ("kernlab", "ticdata"),
+}
 # The training file, then the test file if there is one.
 FILES = {
     "mnist": ("mnist/train-images-idx3-ubyte.gz", "mnist/t10k-images-idx3-ubyte.gz"),
@@ -113,7 +120,7 @@ def _source(name: str, folder: Path | None) -> Data:
     elif name == "wordnet":
         parts = [_glosses()]
     elif name in TABLES:
-        parts = [_table(TABLES[name])]
+        parts = [_table(*TABLES[name])]
     else:
         parts = _read(name, folder) if folder else _fetch(name)
     width = max(X.shape[1] for X, _ in parts)
@@ -124,11 +131,13 @@ def _source(name: str, folder: Path | None) -> Data:
     return Data(X, y, X_test, y_test, held_out=len(parts) == 2)
 
 
-def _table(name: str) -> tuple[Any, Any]:
-    if not (path := MLBENCH / f"{name}.rda").exists():
+def _table(package: str, name: str) -> tuple[Any, Any]:
+    """The last column is the label. Each factor becomes the number of its level."""
+    if not (path := R_LIBRARY / package / "data" / f"{name}.rda").exists():
         raise UnavailableError(f"{path} is not installed")
     table = rdata.read_rda(path, default_encoding="ascii")[name]
-    return np.array(table.iloc[:, :-1], float, order="C"), table.iloc[:, -1].cat.codes.to_numpy()
+    *features, labels = (c.cat.codes if c.dtype == "category" else c for _, c in table.items())
+    return np.stack(features, axis=1, dtype=float), labels.to_numpy()
 
 
 def _glosses() -> tuple[Any, Any]:

@@ -155,6 +155,8 @@ GROUPS: dict[str, list[Workload]] = {
         fit("w8a", ("w8a", "dense"), C=10, gamma=0.05),
         fit("a9a", A9A, C=1, gamma=0.05),
         fit("a9a-C100", A9A, peers=INTEL, C=100, gamma=0.05),
+        fit("satellite", ("satellite", "standardised"), C=10),
+        fit("shuttle", ("shuttle", "standardised"), C=10),
         fit("gaussians-200", ("gaussians", ""), rows=10_000),
         fit("checkerboard", ("checkerboard", ""), rows=5_000, peers=SKLEARN_FIRST, C=10, gamma=4),
     ],
@@ -164,6 +166,7 @@ GROUPS: dict[str, list[Workload]] = {
         fit("nusvc-usps", USPS, "NuSVC", nu=0.1),
         fit("one-class-mnist-10k", MNIST, "OneClassSVM", rows=10_000, peers=("sklearn",), nu=0.1),
         fit("sector", ("sector", ""), peers=("intelex-2000", "sklearn"), C=10, gamma=1),
+        fit("reuters", ("reuters", ""), peers=SKLEARN_FIRST, C=10, gamma=1),
         fit("w8a-sparse", ("w8a", ""), peers=INTEL, baseline="w8a", C=10, gamma=0.05),
         fit("a9a-sparse", ("a9a", ""), peers=(), baseline="a9a", C=1, gamma=0.05),
         fit("precomputed", ("usps", "gram"), peers=("sklearn",), C=10, kernel="precomputed"),
@@ -175,9 +178,9 @@ GROUPS: dict[str, list[Workload]] = {
     ],
     # Timed only after all tuning. Do not tune on them.
     "unseen": [
-        fit("satellite", ("satellite", "standardised"), C=10),
-        fit("shuttle", ("shuttle", "standardised"), C=10),
-        fit("reuters", ("reuters", ""), peers=SKLEARN_FIRST, C=10, gamma=1),
+        fit("dna", ("dna", ""), C=10),
+        fit("spam", ("spam", "standardised"), C=10),
+        fit("caravan", ("caravan", "standardised"), C=10),
     ],
     "small": [
         fit("iris", ("iris", ""), peers=SKLEARN_FIRST),

@@ -91,6 +91,17 @@ def test_submatrix(device, rng, dtype):
     )
 
 
+@FLOATS
+@pytest.mark.parametrize("size", [30, 600])
+@pytest.mark.parametrize("width", [1, 4, 7])
+def test_put_mirrored(device, rng, dtype, size, width):
+    expected, tile = np.zeros((size, size), dtype), integers(rng, (5, width), dtype)
+    matrix = device.asarray(expected.copy())
+    device.put_mirrored(matrix, 2, size - width, device.asarray(tile))
+    expected[2:7, size - width :] = tile
+    assert_exact(device, matrix, expected + expected.T, dtype)
+
+
 @pytest.mark.parametrize(("shape", "dtype"), [((9,), "bool"), ((9, 4), "float32")])
 @pytest.mark.parametrize("count", [0, 4, 9])
 def test_scatter(device, rng, shape, dtype, count):
@@ -233,12 +244,13 @@ def test_moments(device, rng, dtype, centred):
 
 @FLOATS
 @pytest.mark.parametrize("spare", [0, 2])
-def test_embed_rows(device, rng, dtype, spare):
-    X, centre, rows = integers(rng, (9, 35), "int8"), integers(rng, 35, float), np.array([8, 0, 3])
-    out = device.empty((3, 35 + spare), dtype)
+@pytest.mark.parametrize("count", [3, 2000])
+def test_embed_rows(device, rng, dtype, spare, count):
+    X, centre = integers(rng, (9, 35), "int8"), integers(rng, 35, float)
+    rows, out = rng.integers(9, size=count), device.empty((count, 35 + spare), dtype)
     device.embed_rows(out, device.asarray(X), rows, device.asarray(centre), 0.5)
     u = (X[rows] - centre) / 2
-    expected = np.column_stack([u, np.square(u).sum(axis=1) / -2, np.ones(3)])
+    expected = np.column_stack([u, np.square(u).sum(axis=1) / -2, np.ones(count)])
     assert_exact(device, out, expected[:, : 35 + spare], dtype)
 
 
