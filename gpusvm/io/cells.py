@@ -17,6 +17,7 @@ from gpusvm.io.text import NUMBER
 
 _BATCH_CELLS = 1 << 20
 _NOT_A_ROW = r'(?m)^[ \t,;"]+$|^[ \t]*#( |$)'
+_ODD_QUOTES = r'(?m)^[^"\n]*"([^"\n]*"[^"\n]*")*[^"\n]*$'
 
 
 class Cells(NamedTuple):
@@ -82,6 +83,11 @@ def regular_cells(text: bytes, table: TableFormat, as_text: Collection[int | Non
     if separator == " " and pa.string() in kinds[: table.width] and _matches(body, "(?m)^ |  "):
         return None
     return Cells(columns[: table.width], np.arange(len(columns[0])), table.decimal)
+
+
+def has_open_quote(text: bytes) -> bool:
+    """Whether any line has an odd number of quotes."""
+    return b'"' in text and _matches(pa.py_buffer(text), _ODD_QUOTES)
 
 
 def _matches(body: Any, pattern: str) -> bool:

@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusvm.io.cells import Cells, exact_cells, regular_cells
+from gpusvm.io.cells import Cells, exact_cells, has_open_quote, regular_cells
 from gpusvm.io.contents import DataError, Dataset, Options
 from gpusvm.io.labels import has_long
 from gpusvm.io.table_columns import Roles, choose_columns
 from gpusvm.io.table_features import read_feature, refuse_identifier
-from gpusvm.io.table_format import find_format
+from gpusvm.io.table_format import find_format, refuse_joined_rows
 from gpusvm.io.table_labels import interpret_labels
 
 _BAND = 4096  # rows, whose part of X stays in the cache while its columns are written
 
 
-def read_table(text: bytes, options: Options) -> Dataset:
+def read_table(text: bytes, options: Options, trusts_quotes: bool = False) -> Dataset:
     """Delimited text."""
     table = find_format(text, options)
+    if not trusts_quotes and has_open_quote(text):
+        refuse_joined_rows(text, table)
     roles = choose_columns(table.names, table.width, options)
     as_text = {roles.label, roles.identifier, *roles.categories}
     if cells := regular_cells(text, table, as_text):

@@ -60,7 +60,7 @@ def read_workbook(data: bytes, options: Options) -> Dataset:
     text.seek(0, io.SEEK_END)
     rows = ([*map(_as_shown, row)] for row in sheet.to_python())
     csv.writer(text, quoting=csv.QUOTE_STRINGS, lineterminator="\n").writerows(rows)
-    return read_table(plain_text(text.getvalue().encode()), options)
+    return read_table(plain_text(text.getvalue().encode()), options, trusts_quotes=True)
 
 
 def _as_shown(cell: Any) -> Any:

@@ -19,6 +19,7 @@ _SAMPLE_LINES = 60
 _UNSURE = "this may be a header or data; set header=True or header=False"
 # A quote at the start of a cell may close on a later line.
 _RECORD = re.compile(rb'(?:[^"\n]++|(?<![^,;\t\n ])"(?:[^"]++|"")*+"(?![^,;\t\n ])|")*+\n')
+_CELL_OR_LONE_QUOTE = re.compile(r'((?<![^,;\t ])"(?:[^"]|"")*+"(?![^,;\t ]))|"')
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ def find_format(text: bytes, options: Options) -> TableFormat:
     for number, offset, line in sample:
         comment = is_comment(line)
         cells = split(line.strip()[1:] if comment else line, separator, number)
+        if not comment and len(cells) < width <= len(_without_lone_quotes(line, separator, number)):
+            split(line, separator, number, strict=True)  # or the row could pass for a title
         rows.append(_Row(number, offset, trim(cells), comment, len(cells)))
     _name_row_names(rows, sample, width)
     header, first = _find_header(rows, width, options)
@@ -114,6 +117,38 @@ def find_format(text: bytes, options: Options) -> TableFormat:
         numeric={
             c for c, own in enumerate(zip_longest(*data, fillvalue="")) if all(map(is_number, own))
         },
+    )
+
+
+def refuse_joined_rows(text: bytes, table: TableFormat) -> None:
+    """Two stray quotes look like one cell with line breaks, but its lines look like rows."""
+    for number, _, record in records(text):
+        if "\n" not in record:
+            continue
+        lines = [line for line in record.split("\n") if line.strip() and not is_comment(line)]
+        are_rows = [_is_row(line, table, number) for line in lines]
+        if number < table.first_line and table.numeric:  # titles and names are no rows themselves
+            is_doubtful = any(are_rows)
+        else:
+            is_doubtful = sum(are_rows) > max(1, len(lines) / 2)
+        if is_doubtful:
+            raise DataError(
+                f"a quote opens here and closes on line {number + record.count('\n')}, joining "
+                'lines that look like rows; remove stray quotes or write them as "5""", '
+                "or save the table as Parquet or .xlsx if this is one cell",
+                number,
+            )
+
+
+def _without_lone_quotes(line: str, separator: str, number: int) -> list[str]:
+    return split(_CELL_OR_LONE_QUOTE.sub(r"\1", line), separator, number)
+
+
+def _is_row(line: str, table: TableFormat, number: int) -> bool:
+    """Whether it has the table's width and numbers, once lone quotes are taken out."""
+    cells = _without_lone_quotes(line, table.separator, number)
+    return len(trim(cells)) <= table.width <= len(cells) and all(
+        _is_number_or_gap(cell, table.decimal) for c, cell in enumerate(cells) if c in table.numeric
     )
 
 

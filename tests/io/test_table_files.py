@@ -75,6 +75,62 @@ def test_quoted_line_breaks_keep_rows_and_line_numbers(saved, extra):
         read_dataset(saved(text + "oops,z\n"))
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t", " "])
+@pytest.mark.parametrize("column", [0, 1, 2])
+@pytest.mark.parametrize(("first", "last"), [(1, 4), (2, 3), (3, 7), (80, 99)])
+@pytest.mark.parametrize("closing", ['5"', '"small'])
+def test_stray_quotes_never_join_rows(saved, separator, column, first, last, closing):
+    rows = [["a", "b", "c", "k"], *(["x", "y", "z", str(n)] for n in range(99))]
+    rows[first - 1][column], rows[last - 1][column] = '"big', closing
+    path = saved("\n".join(map(separator.join, rows)))
+    with pytest.raises(ValueError, match=f"line {first}: .*quote"):
+        read_data(path, Options(prepares=True, header=True))
+    cause = "(quote|header or data)" if first == 1 else "quote"  # a header joined to a row is both
+    with pytest.raises(ValueError, match=f"line {first}: .*{cause}"):
+        read_data(path, Options(prepares=True))
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "last"),
+    [
+        ('a,k\n1,x\n2,"big\n3,x\n\n# checked\n4,5"\n5,x\n', 3, 7),
+        ('a,k\n1,"\n2,"\n3,x\n', 2, 3),
+        ('a,b,k\n"u, v",1,"big\nu,2,5"\nu,3,x\n', 2, 3),
+        ('a,b,k\n1,"big,x\n2,5","u, v"\n3,u,x\n', 2, 3),
+        ('a,k\nu,"big\nv,x\nv,5"\nu,x\n', 2, 4),
+        ('"Pets\na,k\n1,5"\n2,x\n3,x\n4,x\n', 1, 3),
+    ],
+)
+def test_joined_rows_are_named_by_both_lines(saved, text, first, last):
+    with pytest.raises(ValueError, match=f"line {first}: a quote opens .* on line {last},"):
+        read_data(saved(text), Options(prepares=True))
+
+
+def test_a_first_row_with_an_open_quote_is_no_title(saved):
+    with pytest.raises(ValueError, match=r"line 1: .*each quote must close"):
+        read_dataset(saved('"big,1\nx,2\nx,3\n'), label=0)
+
+
+def test_quotes_inside_cells_are_read_as_written(saved):
+    X, y = read_dataset(saved('a,k\n1,5"\n2,x\n3,6"\n4,"""big"\n'))
+    assert (X.tolist(), y.tolist()) == ([[1], [2], [3], [4]], ['5"', "x", '6"', '"big'])
+
+
+@pytest.mark.parametrize("cell", ["1 High St\nLeeds, UK", "a, b\nc, d", 'a\n\n"b", c\nd', "a\n2"])
+@pytest.mark.parametrize("order", [["a", "k"], ["k", "a"]])
+def test_quoted_lines_may_hold_separators(saved, cell, order):
+    text = pd.DataFrame({"a": [1, 2], "k": [cell, "z"]})[order].to_csv(index=False)
+    X, y = read_dataset(saved(text), label="k")
+    assert (X.tolist(), y.tolist()) == ([[1], [2]], [cell, "z"])
+
+
+def test_a_sheets_cell_may_look_like_rows(tmp_path):
+    frame = pd.DataFrame({"a": [1, 3], "k": ["x\n2,y", "z"]})
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    X, y = read_dataset(tmp_path / "a.xlsx")
+    assert (X.tolist(), y.tolist()) == ([[1], [3]], ["x\n2,y", "z"])
+
+
 @pytest.mark.parametrize(
     "text",
     [
