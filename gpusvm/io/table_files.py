@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from gpusvm.io.cells import Cells
 from gpusvm.io.contents import MAX_VALUES, DataError, Dataset, Options, check_limit
 from gpusvm.io.table import dataset_of, read_table
 from gpusvm.io.table_columns import choose_columns
-from gpusvm.io.table_format import TRUTHS, clean
-from gpusvm.io.text import plain_text
+from gpusvm.io.table_format import TRUTHS, clean, trim
+from gpusvm.io.text import lines, plain_text
+
+_ARFF_QUOTED = re.compile(r"""(?<![^,\s])(['"])(?:\\.|(?!\1).)*+\1""")
 
 
 def read_parquet(data: bytes, options: Options) -> Dataset:
@@ -35,6 +38,7 @@ def read_parquet(data: bytes, options: Options) -> Dataset:
 
 
 def read_arff(text: bytes, options: Options) -> Dataset:
+    _refuse_long_rows(text)
     try:
         rows, _ = arff.loadarff(io.StringIO(text.decode()))
     except (arff.ArffError, ValueError, NotImplementedError, IndexError, StopIteration) as error:
@@ -43,6 +47,20 @@ def read_arff(text: bytes, options: Options) -> Dataset:
     columns = [pa.chunked_array([rows[name].tolist()]) for name in names]
     nominal = [c.dictionary_encode() if pa.types.is_binary(c.type) else c for c in columns]
     return _typed(names, nominal, options)
+
+
+def _refuse_long_rows(text: bytes) -> None:
+    """SciPy drops the cells past the last attribute."""
+    rest, width = lines(text), 0
+    for line in rest:
+        if line.text.lower().startswith("@data"):
+            break
+        width += line.text.lower().startswith("@attribute")
+    for number, _, row in rest:
+        bare = re.split(r"(?<![^,\s])%", _ARFF_QUOTED.sub("text", row))[0].strip()
+        count = len(trim([*map(str.strip, bare.split("," if "," in bare else "\t"))]))
+        if count > width:
+            raise DataError(f"{count} cells where the header declares {width} attributes", number)
 
 
 def read_workbook(data: bytes, options: Options) -> Dataset:

@@ -56,6 +56,22 @@ def test_a_cut_file_is_named_as_such(tmp_path, name):
         read_dataset(path)
 
 
+@pytest.mark.parametrize("separator", [",", "\t"])
+@pytest.mark.parametrize("row", ["2,x,y", "2,9,x", "2,'y, z',7", "2,x,{5}"])
+def test_an_arff_row_with_too_many_cells_is_refused(saved, separator, row):
+    head = "@relation r\n@attribute a numeric\n@ATTRIBUTE k {x,'y, z'}\n@DATA\n% a, b, c\n\n"
+    body = f"1,x\n{row}\n".replace(",", separator).replace("\t ", ", ")
+    with pytest.raises(ValueError, match="line 8: 3 cells where the header declares 2 attributes"):
+        read_dataset(saved(head + body))
+
+
+@pytest.mark.parametrize("row", ["1,'y, z'", '1,"y, z"', "1, 'y, z'", "1,'y, z',", "1\t'y, z'"])
+def test_quoted_and_trailing_commas_add_no_arff_cells(saved, row):
+    head = "@relation r\n@attribute a numeric\n@attribute k {x,'y, z'}\n@data\n"
+    X, y = read_dataset(saved(f"{head}{row}\n% a, b, c\n"))
+    assert (X.tolist(), y.tolist()) == ([[1]], ["y, z"])
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_an_encoding_is_given_and_never_guessed(saved, encoding):
     path = saved("a,k\r\n1,café\r\n".encode(encoding))
