@@ -55,7 +55,7 @@ def _refuse_long_rows(text: bytes) -> None:
     for line in rest:
         if line.text.lower().startswith("@data"):
             break
-        width += line.text.lower().startswith("@attribute")
+        width += line.text.lstrip().lower().startswith("@attribute")
     for number, _, row in rest:
         bare = re.split(r"(?<![^,\s])%", _ARFF_QUOTED.sub("text", row))[0].strip()
         count = len(trim([*map(str.strip, bare.split("," if "," in bare else "\t"))]))

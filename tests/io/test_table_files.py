@@ -67,7 +67,7 @@ def test_an_arff_row_with_too_many_cells_is_refused(saved, separator, row):
 
 @pytest.mark.parametrize("row", ["1,'y, z'", '1,"y, z"', "1, 'y, z'", "1,'y, z',", "1\t'y, z'"])
 def test_quoted_and_trailing_commas_add_no_arff_cells(saved, row):
-    head = "@relation r\n@attribute a numeric\n@attribute k {x,'y, z'}\n@data\n"
+    head = "@relation r\n@attribute a numeric\n  @attribute k {x,'y, z'}\n@data\n"
     X, y = read_dataset(saved(f"{head}{row}\n% a, b, c\n"))
     assert (X.tolist(), y.tolist()) == ([[1]], ["y, z"])
 
