@@ -133,7 +133,9 @@ def describe(dataset: Dataset, steps: list[Any]) -> str:
     size = f"Read {rows:,} rows of {width:,} features"
     if dataset.label_position is not None:
         size += f"; the label is column {dataset.label_name or dataset.label_position!r}"
-    return f"{size}\n{tables.explain_columns(dataset, steps)}" if "prepare" in dict(steps) else size
+    if tables.is_prepared(steps):
+        size += f"\n{tables.explain_columns(dataset, steps)}"
+    return size
 
 
 def say(options: Namespace, line: str) -> None:

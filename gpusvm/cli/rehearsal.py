@@ -59,7 +59,7 @@ def rehearse() -> Iterator[str]:
 
         if backends.gpu_status()[0]:
             for n in 1500, 6000:
-                _run(SVC(backend="cupy"), X[:n], classes[:n], backend="cupy")
+                _run(SVC(), X[:n], classes[:n], backend="cupy")
             yield "the GPU"
 
 

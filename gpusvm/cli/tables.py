@@ -25,6 +25,10 @@ def needs_preparing(dataset: Dataset) -> bool:
     return dataset.is_table and (dataset.X.dtype == object or bool(np.isnan(dataset.X).any()))
 
 
+def is_prepared(steps: list[Any]) -> bool:
+    return "prepare" in dict(steps)
+
+
 def holds_text(X: NDArray) -> list[bool]:
     return [X.dtype == object and str in map(type, column) for column in X.T]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpusvm.cli import files, fitting
 from gpusvm.libsvm.options import KernelType, SvmType, UsageError, add_training_options
+lazy from gpusvm.cli import tables
 lazy from gpusvm.libsvm.training import (
     build_estimator,
     calibrate,
@@ -48,7 +49,7 @@ def run(options: Namespace) -> None:
     y = fitting.labels(dataset, options)
     X, steps = fitting.features(dataset, options, scales=False)
     first_index = 0 if dataset.first_index == 0 and not options.zero_based else 1
-    if "prepare" in dict(steps):  # one over the number of columns would count every category
+    if tables.is_prepared(steps):  # one over the number of columns would count every category
         options.gamma = options.gamma or "scale"
     last = 0 if options.gamma else _last_column(X, dict(steps).get("scale"))
     estimator = build_estimator(options, last + first_index, y)
