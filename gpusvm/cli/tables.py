@@ -86,8 +86,7 @@ def _names(dataset: Dataset) -> list[str]:
 
 
 def plan_of(model: Any) -> Plan | None:
-    first = model[0] if isinstance(model, Pipeline) else None
-    return Plan.of(first) if hasattr(first, "transformers_") else None
+    return Plan.of(model[0]) if isinstance(model, Pipeline) else None
 
 
 def warn_of_unseen(dataset: Dataset, plan: Plan) -> None:

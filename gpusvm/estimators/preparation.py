@@ -1,7 +1,7 @@
 """A table made ready for an SVM by scikit-learn's transformers: one-hot categories, filled gaps."""
 
 from collections import Counter
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.compose import ColumnTransformer
@@ -35,9 +35,9 @@ class Plan(NamedTuple):
         return plan
 
     @classmethod
-    def of(cls, transformer: ColumnTransformer) -> Self | None:
+    def of(cls, transformer: Any) -> Self | None:
         """The plan that gives this transformer, if there is one."""
-        parts = {name: (part, own) for name, part, own in transformer.transformers_}
+        parts = {name: (part, own) for name, part, own in getattr(transformer, "transformers_", ())}
         if list(parts) != ["numbers", "gaps", "categories"]:
             return None
         kinds = [type(part) for part, _ in parts.values()]

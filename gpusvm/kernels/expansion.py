@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from gpusvm.backends.base import Array, Destination, NDArray, Terms
-from gpusvm.backends.blas import usable_cores
 from gpusvm.backends.threads import Threads, spans
 from gpusvm.kernels.evaluator import Chunk, Columns, KernelEvaluator, Points, in_chunks
 
-_BAND_NANOSECONDS = 8000  # at least, for one row's values in a band of sources
+_BANDS = 8  # of sources, whatever the threads, so that their sums round alike
+_BAND_NANOSECONDS = 8000  # at least, for one row's values in a band
 
 
 class Expansion:
@@ -28,7 +28,8 @@ class Expansion:
     ) -> None:
         self.evaluator, self.terms, self.targets = evaluator, terms, targets
         self.points = evaluator.embed(X, sources, threads)
-        self.count = len(sources)
+        self.count, costs = len(sources), evaluator.backend.costs
+        self._few = int(min(costs.few_rows * min(evaluator.cost, 16), costs.tile_values / targets))
         self._chunks: tuple[int, list[Chunk]] = 0, []  # with their height
 
     def at(self, X: Any, rows: NDArray, threads: Threads) -> NDArray:
@@ -41,27 +42,22 @@ class Expansion:
         self, X: Any, rows: NDArray, threads: Threads, finish: Callable[[Array, Points], Any]
     ) -> list[Any]:
         """finish(f, points) for one panel of X[rows] after another. f is targets × rows."""
-        evaluator, costs = self.evaluator, self.evaluator.backend.costs
-        few = min(costs.few_rows * evaluator.cost, costs.tile_values / self.targets)
-        if 0 < len(rows) <= few and self.count and not evaluator.kernel.is_given:
-            points = evaluator.embed(X, rows, threads)
+        if 0 < len(rows) <= self._few and self.count and not self.evaluator.kernel.is_given:
+            points = self.evaluator.embed(X, rows, threads)
             return [finish(self._by_bands(points, len(rows), threads), points)]
         return self._by_panels(X, rows, threads, finish)
 
     def _by_bands(self, points: Points, count: int, threads: Threads) -> Array:
         """For a few rows, the sources are the tile's wide side, and the workers share them out."""
-        evaluator, backend, bands = self.evaluator, self.evaluator.backend, self._bands
+        evaluator, backend = self.evaluator, self.evaluator.backend
         index = backend.asarray(np.arange(count))
 
-        def evaluate(own: slice) -> Array:
+        def evaluate(band: tuple[Columns, Terms]) -> Array:
             values = backend.zeros((self.targets, count))
-            for columns, terms in bands[own]:
-                backend.add_rows(values, 0, evaluator.tile(points, index, columns).mT, terms)
+            backend.add_rows(values, 0, evaluator.tile(points, index, band[0]).mT, band[1])
             return values
 
-        workers = backend.workers(threads, self.count * count * evaluator.cost)
-        shares = spans(len(bands), -(-len(bands) // workers))
-        first, *others = backend.map(threads, evaluate, shares)
+        first, *others = backend.map(threads, evaluate, self._bands)
         return sum(others, first)
 
     def _by_panels(
@@ -97,9 +93,9 @@ class Expansion:
     @cached_property
     def _bands(self) -> list[tuple[Columns, Terms]]:
         """The sources, laid out once for all calls."""
-        evaluator, costs = self.evaluator, self.evaluator.backend.costs
-        shared = max(-(-self.count // usable_cores()), _BAND_NANOSECONDS / evaluator.cost)
-        width = int(min(shared, 4 * costs.tile_values / (costs.few_rows * evaluator.cost)))
+        evaluator = self.evaluator
+        shared = max(-(-self.count // _BANDS), int(_BAND_NANOSECONDS / evaluator.cost))
+        width = min(shared, evaluator.tile_height(self._few))
         chunks = in_chunks(np.arange(self.count), self.terms, width)
         return [
             (evaluator.columns(self.points, span), evaluator.backend.upload(chunk.terms))

@@ -60,6 +60,7 @@ class KernelMatrix:
         gram = backend.empty((rows.stop - rows.start,) * 2, evaluator.dtype)
 
         def fill(band: slice) -> None:
+            """Its columns, down to and including their square on the diagonal."""
             corner = 0, band.start - rows.start
             self.fill(gram, corner, evaluator, slice(rows.start, band.stop), band)
 

@@ -90,7 +90,7 @@ def _padded(X: Any, width: int) -> Any:
 
 def _unnamed_copy(estimator: Any) -> Any:
     """The columns are already in order, and scikit-learn would warn that X has no names."""
-    if hasattr(estimator, "transformers_") and (plan := Plan.of(estimator)):
+    if plan := Plan.of(estimator):
         return plan.transformer()
     unnamed = copy(estimator)
     vars(unnamed).pop("feature_names_in_", None)

@@ -29,7 +29,7 @@ from gpusvm.solver.state import Moves, State
 
 ALLOWANCE = 1.5  # a converged problem's true gap is within this many tolerances
 
-_COARSE = 64  # times the bound
+_COARSE = 64  # an inflation of the bound beyond what bad luck explains
 _MANY_FEATURES = 50  # with fewer, many kernel values are near 1, and there is no closer bound
 _CLOSER_SHARE = 0.25  # of the cost of exact values, at most, is spent on a bound that may not help
 

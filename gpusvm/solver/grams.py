@@ -13,7 +13,7 @@ from gpusvm.solver.routes import Estimates, Route, RouteName
 from gpusvm.solver.settings import Settings
 
 _FEW, _MOST = 0.1, 0.9  # shares of support vectors, between which the route may change
-_WORTH_ASKING = 20  # times the fixed cost of a descent
+_LONG = 20  # times the fixed cost of a descent
 
 
 class Grams:
@@ -25,42 +25,55 @@ class Grams:
         self.gram: Array = None
         self._joined = JoinedBlocks(matrix, evaluator)
         self._savings = 0.0  # of all batches so far: the matrix is made once they come to its price
+        self._ran_short = False
         self._last: tuple[Layout, Route] | None = None
         # A search solves its folds again at each C. From the second, their blocks are kept.
         self._kept: dict[bytes, Array] | None = None
 
-    def route(self, layout: Layout, resumed: bool, support: Callable[[bool], float]) -> Route:
-        """The quickest. support(True) measures the share of variables that will be support
-        vectors, and support(False) guesses it."""
+    def route(
+        self, layout: Layout, resumed: bool, support: float, pilot: Callable[[], float]
+    ) -> Route:
+        """The quickest. `support` is a guess at the share of the variables that will be support
+        vectors. Where much depends on it, `pilot` is called for a better one."""
         if self._last and self._last[0] is layout and (resumed or self._kept):
             return Route(self._last[1].name)
-        largest, workers = int(layout.sizes.max()), self.home.workers(self.matrix.threads)
-        at_once = largest * largest * min(workers, layout.problems)
-        too_large = largest > self.home.costs.inner.largest_block or not self.affords(at_once)
-        if self.settings.row_store or too_large:
+        workers = self.home.workers(self.matrix.threads)
+        estimates = Estimates(layout, len(self.matrix), self.evaluator, self.home, workers)
+        if not (costs := self._block_costs(estimates)):
             return Route("rounds")
-
-        rows = len(self.matrix)
-        estimates = Estimates(layout, rows, self.evaluator, self.home, workers)
-        whole: dict[RouteName, float] = {"computed": estimates.computed()}
-        if self.affords(at_once + self._joined.entries(layout, held=True)):
-            whole["joined"] = estimates.joined(self._joined.entries(layout, held=False))
-        price = 0.0 if self.gram is not None else estimates.gram() - self._savings
-        if self.gram is not None or self.affords(rows * rows):
-            whole["cut"] = estimates.cut() + price
-
-        def rounds(share: float) -> float:
-            return estimates.rounds(share) - estimates.whole_steps(share)
-
-        least = min(whole.values())
-        is_open = rounds(_FEW) < least < rounds(_MOST)
-        worth_asking = least / workers > _WORTH_ASKING * self.matrix.backend.costs.rounds
-        costs: dict[RouteName, float] = {
-            **whole,
-            "rounds": rounds(support(is_open and worth_asking)),
-        }
+        least = min(costs.values())
+        if least / workers > _LONG * self.matrix.backend.costs.rounds:
+            # Rounds have a model to show from the start, and whole blocks only once they are made.
+            if self.settings.might_stop(least / workers, int(layout.sizes.max())):
+                return Route("rounds")
+            if estimates.rounds(_FEW) < least < estimates.rounds(_MOST):
+                support = pilot()
+        costs["rounds"] = estimates.rounds(support)
         name = min(costs, key=costs.__getitem__)
         return Route(name, max(0.0, costs[name] - estimates.cut()))
+
+    def _block_costs(self, estimates: Estimates) -> dict[RouteName, float]:
+        """For each way to make whole blocks that memory allows."""
+        layout, largest = estimates.layout, int(estimates.layout.sizes.max())
+        at_once = largest * largest * min(estimates.workers, layout.problems)
+        too_large = largest > self.home.costs.inner.largest_block or not self.affords(at_once)
+        if self.settings.row_store or too_large or self._ran_short:
+            return {}
+        costs: dict[RouteName, float] = {"computed": estimates.computed()}
+        missing = self._joined.missing_entries(layout)
+        if self.affords(at_once + self._joined.held_entries + missing):
+            costs["joined"] = estimates.joined(missing)
+        if self.gram is not None:
+            costs["cut"] = estimates.cut()
+        elif self.affords(len(self.matrix) ** 2):
+            costs["cut"] = estimates.cut() + estimates.gram() - self._savings
+        return {name: cost for name, cost in costs.items() if cost < np.inf}
+
+    def give_up(self) -> None:
+        """Memory has run short, so all is let go, and later batches take rounds."""
+        self.gram = self._last = self._kept = None
+        self._joined.clear()
+        self._ran_short = True
 
     def prepare(self, layout: Layout, route: Route) -> None:
         """Before several threads call `blocks`."""
@@ -71,6 +84,8 @@ class Grams:
             keep = repeats and self.affords(layout.sizes @ layout.sizes // layout.folds)
             self._kept = {} if keep else None
         self._last = layout, route
+        if route.name != "joined":
+            self._joined.clear()
         if route.name == "cut":
             self.compute_gram()
         elif route.name == "joined":
@@ -100,8 +115,7 @@ class Grams:
     def _new_blocks(self, route: Route, problems: NDArray, rows: Array) -> Array:
         evaluator = self.evaluator
         if route.name == "joined":
-            assert self._last
-            return self._at_home(self._joined.blocks(self._last[0], problems, rows.shape[1]))
+            return self._at_home(self._joined.blocks(problems, rows.shape[1]))
         if route.name == "computed":
             rows = self.matrix.backend.asarray(rows)
             return self._at_home(evaluator.tiles(self.matrix.points(evaluator), rows, rows))

@@ -7,6 +7,9 @@ The diagonal parts serve every pair that has their class, and are kept. The othe
 pair, so the whole Gram matrix is never held.
 """
 
+from functools import partial
+from itertools import accumulate
+
 import numpy as np
 
 from gpusvm.backends.base import Array, NDArray
@@ -18,42 +21,47 @@ from gpusvm.solver.problem import Layout
 class JoinedBlocks:
     def __init__(self, matrix: KernelMatrix, evaluator: KernelEvaluator) -> None:
         self.matrix, self.evaluator = matrix, evaluator
-        self._diagonal: dict[tuple[int, int], Array] = {}  # by its first row, and its end
+        self._diagonal: dict[slice, Array] = {}  # by its rows
 
-    def entries(self, layout: Layout, held: bool) -> int:
-        """In the diagonal parts that a batch lacks, and with `held` in those that are kept."""
-        parts = [*self._missing(layout), *(self._diagonal if held else ())]
-        return sum((end - first) ** 2 for first, end in parts)
+    @property
+    def held_entries(self) -> int:
+        return sum(part.size for part in self._diagonal.values())
 
-    def _missing(self, layout: Layout) -> list[tuple[int, int]]:
-        ends = _ends(layout, np.unique(layout.lane_group))
-        return [rows for rows in ends if rows not in self._diagonal]
+    def missing_entries(self, layout: Layout) -> int:
+        return sum((rows.stop - rows.start) ** 2 for rows in self._missing(layout))
+
+    def clear(self) -> None:
+        self._diagonal.clear()
 
     def prepare(self, layout: Layout) -> None:
-        matrix, missing = self.matrix, self._missing(layout)
+        """For the batch whose blocks are asked for next."""
+        self.layout, matrix, missing = layout, self.matrix, self._missing(layout)
         matrix.points(self.evaluator)
-        parts = matrix.backend.map(
-            matrix.threads, lambda rows: matrix.whole(self.evaluator, slice(*rows)), missing
-        )
+        parts = matrix.backend.map(matrix.threads, partial(matrix.whole, self.evaluator), missing)
         self._diagonal.update(zip(missing, parts, strict=True))
 
-    def blocks(self, layout: Layout, problems: NDArray, size: int) -> Array:
+    def blocks(self, problems: NDArray, size: int) -> Array:
         """Each is padded with zeros to `size`."""
+        layout = self.layout
         blocks = self.matrix.backend.empty((len(problems), size, size), self.evaluator.dtype)
         for line, problem in enumerate(problems):
-            block, end = blocks[line, ...], 0
-            placed: list[tuple[slice, int]] = []
-            for ends in _ends(layout, layout.lane_group[layout.lane_problem == problem]):
-                rows, first, end = slice(*ends), end, end + ends[1] - ends[0]
-                block[first:end, first:end] = self._diagonal[ends]
-                for others, top in placed:
-                    self.matrix.fill(block, (top, first), self.evaluator, others, rows)
-                placed.append((rows, first))
-            block[end:, :] = block[:, end:] = 0
+            block = blocks[line, ...]
+            lanes = _rows_of(layout, layout.lane_group[layout.lane_problem == problem])
+            edges = [0, *accumulate(rows.stop - rows.start for rows in lanes)]
+            for b, rows in enumerate(lanes):
+                block[edges[b] : edges[b + 1], edges[b] : edges[b + 1]] = self._diagonal[rows]
+                for a in range(b):
+                    self.matrix.fill(block, (edges[a], edges[b]), self.evaluator, lanes[a], rows)
+            if edges[-1] < size:
+                block[edges[-1] :, :] = block[:, edges[-1] :] = 0
         return blocks
 
+    def _missing(self, layout: Layout) -> list[slice]:
+        wanted = _rows_of(layout, np.unique(layout.lane_group))
+        return [rows for rows in wanted if rows not in self._diagonal]
 
-def _ends(layout: Layout, groups: NDArray) -> list[tuple[int, int]]:
-    """Of those that have rows."""
-    pairs = zip(layout.edges[groups].tolist(), layout.edges[groups + 1].tolist(), strict=True)
-    return [(first, end) for first, end in pairs if first < end]
+
+def _rows_of(layout: Layout, groups: NDArray) -> list[slice]:
+    """Of those that have any."""
+    edges = layout.edges.tolist()
+    return [slice(edges[g], edges[g + 1]) for g in groups.tolist() if edges[g] < edges[g + 1]]

@@ -63,11 +63,11 @@ class Estimates:
     def gram(self) -> float:
         return self.evaluator.backend.costs.tile + self._symmetric(self.rows**2)
 
-    def whole_steps(self, support: float) -> float:
-        return self._steps(support, self.layout.sizes)
-
     def rounds(self, support: float) -> float:
-        """`support` is the share of the variables that end as support vectors."""
+        """Less what they save in steps, which the other estimates leave out.
+
+        `support` is the share of the variables that end as support vectors.
+        """
         layout, evaluator, inner = self.layout, self.evaluator, self.home.costs.inner
         costs = evaluator.backend.costs
         members = np.minimum(layout.sizes, support * layout.sizes + _NEW_MEMBERS)
@@ -81,10 +81,12 @@ class Estimates:
         managing = layout.problems * (inner.problem + 8 * evaluator.tile_cost)
         managing += costs.rounds + len(layout.row_of) * inner.variable
         managing *= self.workers  # all but one of which wait
-        return blocks + self._tiles + updates + managing + self._steps(support, members)
+        return (
+            blocks + self._tiles + updates + managing - self._steps(support, layout.sizes - members)
+        )
 
     def _steps(self, support: float, slots: NDArray) -> float:
-        """Workers that have no problem of their own wait."""
+        """On so many slots of each problem. Workers that have no problem of their own wait."""
         inner, problems = self.home.costs.inner, self.layout.problems
         total = _STEPS * support * inner.pair_step.per_feature * float(self.layout.sizes @ slots)
         return total * max(1, self.workers / problems) / min(inner.together, problems)

@@ -76,6 +76,10 @@ class Settings:
     def may_stop(self) -> bool:
         return self.max_steps < UNLIMITED or self.deadline < np.inf
 
+    def might_stop(self, nanoseconds: float, steps: int) -> bool:
+        """Whether a limit may cut into work that is estimated at so much."""
+        return self.max_steps < steps or time.monotonic() + 4e-9 * nanoseconds > self.deadline
+
     def stopped(self, steps: NDArray | int) -> NDArray:
         """Which problems have met max_iter or max_time."""
         return np.asarray((steps >= self.max_steps) | self.out_of_time)

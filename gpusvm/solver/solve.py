@@ -1,7 +1,6 @@
 """The driver. `Solver` sees to precision and the check, and `Descent` to route and shrinking."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
@@ -156,33 +155,41 @@ class Descent:
     def __init__(self, matrix: KernelMatrix, evaluator: KernelEvaluator, settings: Settings):
         self.matrix, self.evaluator, self.settings = matrix, evaluator, settings
         self.engine = _engine_for(matrix, evaluator, settings)
-        self._measured: float | None = None  # by a pilot, which serves all the batches
+        self._support: float | None = None  # the pilot's share, which serves later batches too
 
     def run(self, state: State) -> None:
         """Afterwards, state.gradient belongs to state.beta on every row."""
         rule = StoppingRule(state, self.settings, self.evaluator.epsilon)
-        grams = self.engine.grams
         if self.settings.method != "block":
             self._catch_up(state, state.take_moves())
-            solve_textbook(grams, rule, self.matrix.threads)
-        else:
-            support = partial(self._support, state)
-            route = grams.route(state.layout, bool(state.steps.any()), support)
-            grams.prepare(state.layout, route)
-            if route.name == "rounds":
-                self._by_rounds(state, rule)
-            else:
-                solve_whole(self.engine, route, rule)
+            solve_textbook(self.engine.grams, rule, self.matrix.threads)
+        elif not self._by_whole_blocks(state, rule):
+            self._by_rounds(state, rule)
         rule.restore_best()
 
-    def _support(self, state: State, measure: bool) -> float:
-        """The share of the variables that will be support vectors."""
-        if state.beta.any():
-            return float(np.count_nonzero(state.beta) / len(state.beta))
-        if measure and self._measured is None and len(state.batch.linear):
+    def _by_whole_blocks(self, state: State, rule: StoppingRule) -> bool:
+        """False if rounds are the quicker, or if memory ran short."""
+        grams, resumed = self.engine.grams, bool(state.steps.any())
+        support = np.count_nonzero(state.beta) / len(state.beta) or self._support or USUAL_SUPPORT
+        route = grams.route(state.layout, resumed, support, lambda: self._pilot(state) or support)
+        if route.name != "rounds":
+            self.engine.release()
+        try:
+            grams.prepare(state.layout, route)
+            if route.name != "rounds":
+                solve_whole(self.engine, route, rule)
+        except MemoryError:
+            grams.give_up()
+            return False
+        return route.name != "rounds"
+
+    def _pilot(self, state: State) -> float | None:
+        """It needs a start at zero, and the linear term, which an active set lacks."""
+        if self._support is None and len(state.batch.linear) and not state.beta.any():
             with self.settings.stage("prepare"):
-                self._measured = support_share(state, self.matrix, self.settings, self._descend)
-        return self._measured or USUAL_SUPPORT
+                self._support = support_share(state, self.matrix, self.settings, self._descend)
+            return self._support
+        return None
 
     def _descend(self, matrix: KernelMatrix, settings: Settings, state: State) -> None:
         Descent(matrix, self.evaluator, settings).run(state)

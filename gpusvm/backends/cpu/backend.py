@@ -16,7 +16,6 @@ lazy from gpusvm.backends.cpu import loops
 lazy from gpusvm.backends.cpu.simd import STRIP
 
 _FEW_VALUES = 1 << 16  # do not repay compiling a loop that NumPy can stand in for
-_FEW_ENTRIES = 1 << 18
 
 
 class NumPyBackend(PlainBackend):
@@ -36,7 +35,7 @@ class NumPyBackend(PlainBackend):
         return out
 
     def put_mirrored(self, matrix: Array, top: int, left: int, tile: Array) -> None:
-        if matrix.size < _FEW_ENTRIES:
+        if matrix.size < 8 * _FEW_VALUES:
             super().put_mirrored(matrix, top, left, tile)
             return
         matrix[top : top + len(tile), left : left + tile.shape[1]] = tile
