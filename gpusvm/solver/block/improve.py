@@ -11,7 +11,7 @@ from gpusvm.backends.threads import Threads, spans
 from gpusvm.solver.block.effort import Effort
 from gpusvm.solver.block.newton import gain
 from gpusvm.solver.block.pair_steps import Work, load_block, pair_steps
-from gpusvm.solver.block.rules import aim_of
+from gpusvm.solver.block.rules import aim_of, relaxation
 from gpusvm.solver.gradient import follow_block
 from gpusvm.solver.kkt import Box, Extremes, scan
 from gpusvm.solver.state import StateArrays
@@ -79,7 +79,8 @@ def _step_lines(
         allowed = limits.max_steps - arrays.steps[problem]
         budget = min(steps.budget[line], allowed)
         load_block(work, gram, members, gradient, arrays.box, found.highest, gap)
-        taken = pair_steps(work, gram, members, arrays.box, gap, steps.aim[line], budget)
+        overshoot = relaxation(len(members), arrays.steps[problem])
+        taken = pair_steps(work, gram, members, arrays.box, gap, steps.aim[line], budget, overshoot)
         arrays.steps[problem] += taken
         steps.crawled[line] = taken if taken == budget < allowed else 0
 

@@ -11,7 +11,6 @@ from gpusvm.solver.block.rules import (
     least_curvature,
     pair_gain,
     pair_step,
-    relaxation,
 )
 from gpusvm.solver.kkt import Box, can_fall, can_rise
 
@@ -57,7 +56,14 @@ def load_block(
 
 @inlined
 def pair_steps(
-    work: Work, gram: NDArray, members: NDArray, box: Box, gap: float, aim: float, budget: int
+    work: Work,
+    gram: NDArray,
+    members: NDArray,
+    box: Box,
+    gap: float,
+    aim: float,
+    budget: int,
+    overshoot: float,
 ) -> int:
     """After `load_block`: step until the gap is at `aim`, within the budget. Returns the steps."""
     g, diagonal, sums = work.gradient, work.diagonal, len(work.rise_bar)
@@ -102,12 +108,8 @@ def pair_steps(
             continue
 
         row_j = gram[j]
-        wanted = (
-            relaxation(len(g))
-            * (high - g[j])
-            * gap
-            / curvature_of(own, diagonal[j], row_i[j], flat)
-        )
+        curvature = curvature_of(own, diagonal[j], row_i[j], flat)
+        wanted = overshoot * (high - g[j]) * gap / curvature
         moved = real(pair_step(box, members[i], members[j], wanted) / gap)
         rise_bar[i] = 0.0 if can_rise(box, members[i]) else _BARRED
         fall_bar[j] = 0.0 if can_fall(box, members[j]) else _BARRED

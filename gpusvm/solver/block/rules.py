@@ -20,16 +20,21 @@ FLAT = 1e-30  # stands in for a curvature that is zero or negative
 _ROUNDING = 1e-14  # that many steps leave in a variable, relative to its size
 _AIM = 0.5  # of the target, which leaves room for rounding and for variables outside the block
 _OVERSHOOT = 1.35  # 5% to 40% fewer steps on the benchmarks; at 1.7, easy problems take more
+_STIFF_OVERSHOOT = 1.65  # a quarter fewer again, on problems that have shown themselves stiff
+_STIFF_STEPS = 8  # for each slot
 _FEW_SLOTS = 256
 
 
 @inlined
-def relaxation(slots: int) -> float:
+def relaxation(slots: int, steps: int) -> float:
     """Steps go this many times as far as the minimum, as in successive over-relaxation.
 
     Any factor below two lowers the objective. Small blocks are better off with exact steps.
+    `steps` have been taken so far.
     """
-    return _OVERSHOOT if slots > _FEW_SLOTS else 1.0
+    if slots <= _FEW_SLOTS:
+        return 1.0
+    return _STIFF_OVERSHOOT if steps > _STIFF_STEPS * slots else _OVERSHOOT
 
 
 @inlined

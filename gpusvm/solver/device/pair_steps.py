@@ -108,7 +108,8 @@ def pair_steps(
         if thread() == 0:
             slope = (high - g[j]) * gap
             curvature = curvature_of(diagonal[i], diagonal[j], gram[row_i, row_j], flat)
-            step = pair_step(table, own[i], own[j], relaxation(size) * slope / curvature)
+            wanted = relaxation(size, steps) * slope / curvature
+            step = pair_step(table, own[i], own[j], wanted)
             ways[i], ways[j] = _ways(table, own[i]), _ways(table, own[j])
             last_move[0] = step / gap
             gain += step * (slope - curvature * step / 2)
