@@ -37,10 +37,10 @@ class Estimates:
     workers: int
 
     def computed(self) -> float:
-        folds = self.layout.folds
-        if self.layout.sizes.max() > self.home.costs.inner.largest_computed * min(2, folds):
+        folds, inner = self.layout.folds, self.home.costs.inner
+        if self.layout.sizes.max() > inner.largest_computed * min(2, folds):
             return math.inf
-        return (self._entries * self._value + self._tiles) / folds
+        return (self._entries * (self._value + inner.fresh_value / 2) + self._tiles) / folds
 
     def joined(self, diagonal: float) -> float:
         """`diagonal` is the entries of the groups' own parts that are not yet held."""
