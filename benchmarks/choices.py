@@ -65,14 +65,16 @@ CHOICES: dict[str, Callable[[], AbstractContextManager[Any]]] = {
 
 
 @contextmanager
-def _recorded(used: set[str]) -> Iterator[None]:
-    """Collects the names of the choices that a fit makes."""
+def _recorded(used: set[str], rows: int) -> Iterator[None]:
+    """Collects the names of the choices that a fit makes for all its rows."""
     prepare = Grams.prepare
 
     def record(grams: Grams, layout: Any, route: Route) -> None:
-        used.update([type(grams.evaluator).__name__.removesuffix("Evaluator").lower(), route.name])
-        if route.name == "rounds":
-            used.add("cache" if grams.evaluator.worth_caching else "no cache")
+        if len(grams.matrix) == rows:  # not a pilot's sample, nor an active set
+            evaluator = grams.evaluator
+            used.update([type(evaluator).__name__.removesuffix("Evaluator").lower(), route.name])
+            if route.name == "rounds":
+                used.add("cache" if evaluator.worth_caching else "no cache")
         prepare(grams, layout, route)
 
     with mock.patch.object(Grams, "prepare", record):
@@ -100,13 +102,13 @@ def compare(workload: Fit, data: datasets.Data) -> dict[str, Any]:
         with choice(), suppress(LostError, ValueError):  # the first rows may have one class
             model.fit(few.X, few.y)
     default: set[str] = set()
-    with _recorded(default):
+    with _recorded(default, len(data.y)):
         best = timed(lambda: model.fit(data.X, data.y))
     times = {name: np.inf for name in CHOICES if name not in default}
     for repeat in range(REPEATS):
         for name in [name for name in times if not repeat or times[name] < np.inf]:
             used: set[str] = set()
-            with CHOICES[name](), _recorded(used):
+            with CHOICES[name](), _recorded(used, len(data.y)):
                 limit = 0 if name == "default" else PATIENCE * best
                 times[name] = min(times[name], _seconds(lambda: model.fit(data.X, data.y), limit))
             best = min(best, times[name])
