@@ -88,7 +88,8 @@ class Estimates:
     def _steps(self, support: float, slots: NDArray) -> float:
         """On so many slots of each problem. Workers that have no problem of their own wait."""
         inner, problems = self.home.costs.inner, self.layout.problems
-        total = _STEPS * support * inner.pair_step.per_feature * float(self.layout.sizes @ slots)
+        steps = _STEPS * max(support, USUAL_SUPPORT)  # the fewer are free, the stiffer, as a rule
+        total = steps * inner.pair_step.per_feature * float(self.layout.sizes @ slots)
         return total * max(1, self.workers / problems) / min(inner.together, problems)
 
     def _symmetric(self, entries: float) -> float:

@@ -170,7 +170,9 @@ class Descent:
     def _by_whole_blocks(self, state: State, rule: StoppingRule) -> bool:
         """False if rounds are the quicker, or if memory ran short."""
         grams, resumed = self.engine.grams, bool(state.steps.any())
-        support = np.count_nonzero(state.beta) / len(state.beta) or self._support or USUAL_SUPPORT
+        # Of a warm start, only the free variables count: the bounded seldom move again.
+        free = float(state.free_counts().sum() / len(state.beta)) if state.beta.any() else 0.0
+        support = free or self._support or USUAL_SUPPORT
         route = grams.route(state.layout, resumed, support, lambda: self._pilot(state) or support)
         if route.name != "rounds":
             self.engine.release()
