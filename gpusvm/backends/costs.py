@@ -68,7 +68,7 @@ class Costs:
     stack_values: int  # Gram block entries of the problems that are stacked in one array
     wave_variables: int  # variables of the problems that advance together
     full_speed_rows: int  # a dense product of fewer rows costs much more for each value
-    few_rows: int  # × a value's nanoseconds, to 16: so many are predicted with vectors as columns
+    few_rows: int  # × a value's nanoseconds: so many are predicted with the vectors as columns
 
 
 # Measured on one core of an AMD EPYC with AVX2, over the rows of benchmarks/workloads.py.

@@ -10,6 +10,7 @@ from gpusvm.backends.base import Array, Destination, NDArray, Terms
 from gpusvm.backends.threads import Threads, spans
 from gpusvm.kernels.evaluator import Chunk, Columns, KernelEvaluator, Points, in_chunks
 
+_COSTLY_VALUE = 16  # nanoseconds, beyond which no more rows count as few
 _BANDS = 8  # of sources, whatever the threads, so that their sums round alike
 _BAND_NANOSECONDS = 8000  # at least, for one row's values in a band
 
@@ -29,7 +30,8 @@ class Expansion:
         self.evaluator, self.terms, self.targets = evaluator, terms, targets
         self.points = evaluator.embed(X, sources, threads)
         self.count, costs = len(sources), evaluator.backend.costs
-        self._few = int(min(costs.few_rows * min(evaluator.cost, 16), costs.tile_values / targets))
+        few = costs.few_rows * min(evaluator.cost, _COSTLY_VALUE)
+        self._few_rows = int(min(few, costs.tile_values / targets))  # are evaluated by bands
         self._chunks: tuple[int, list[Chunk]] = 0, []  # with their height
 
     def at(self, X: Any, rows: NDArray, threads: Threads) -> NDArray:
@@ -42,7 +44,7 @@ class Expansion:
         self, X: Any, rows: NDArray, threads: Threads, finish: Callable[[Array, Points], Any]
     ) -> list[Any]:
         """finish(f, points) for one panel of X[rows] after another. f is targets × rows."""
-        if 0 < len(rows) <= self._few and self.count and not self.evaluator.kernel.is_given:
+        if 0 < len(rows) <= self._few_rows and self.count and not self.evaluator.kernel.is_given:
             points = self.evaluator.embed(X, rows, threads)
             return [finish(self._by_bands(points, len(rows), threads), points)]
         return self._by_panels(X, rows, threads, finish)
@@ -53,8 +55,9 @@ class Expansion:
         index = backend.asarray(np.arange(count))
 
         def evaluate(band: tuple[Columns, Terms]) -> Array:
+            columns, terms = band
             values = backend.zeros((self.targets, count))
-            backend.add_rows(values, 0, evaluator.tile(points, index, band[0]).mT, band[1])
+            backend.add_rows(values, 0, evaluator.tile(points, index, columns).mT, terms)
             return values
 
         first, *others = backend.map(threads, evaluate, self._bands)
@@ -95,7 +98,7 @@ class Expansion:
         """The sources, laid out once for all calls."""
         evaluator = self.evaluator
         shared = max(-(-self.count // _BANDS), int(_BAND_NANOSECONDS / evaluator.cost))
-        width = min(shared, evaluator.tile_height(self._few))
+        width = min(shared, evaluator.tile_height(self._few_rows))
         chunks = in_chunks(np.arange(self.count), self.terms, width)
         return [
             (evaluator.columns(self.points, span), evaluator.backend.upload(chunk.terms))

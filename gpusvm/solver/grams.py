@@ -13,7 +13,7 @@ from gpusvm.solver.routes import Estimates, Route, RouteName
 from gpusvm.solver.settings import Settings
 
 _FEW, _MOST = 0.1, 0.9  # shares of support vectors, between which the route may change
-_LONG = 20  # times the fixed cost of a descent
+_LONG_FIT = 20  # times the fixed cost of a descent
 
 
 class Grams:
@@ -42,9 +42,9 @@ class Grams:
         if not (costs := self._block_costs(estimates)):
             return Route("rounds")
         least = min(costs.values())
-        if least / workers > _LONG * self.matrix.backend.costs.rounds:
+        if least / workers > _LONG_FIT * self.matrix.backend.costs.rounds:
             # Rounds have a model to show from the start, and whole blocks only once they are made.
-            if self.settings.might_stop(least / workers, int(layout.sizes.max())):
+            if self.settings.lacks_room_for(least / workers, int(layout.sizes.max())):
                 return Route("rounds")
             if estimates.rounds(_FEW) < least < estimates.rounds(_MOST):
                 support = pilot()

@@ -76,8 +76,8 @@ class Settings:
     def may_stop(self) -> bool:
         return self.max_steps < UNLIMITED or self.deadline < np.inf
 
-    def might_stop(self, nanoseconds: float, steps: int) -> bool:
-        """Whether a limit may cut into work that is estimated at so much."""
+    def lacks_room_for(self, nanoseconds: float, steps: int) -> bool:
+        """Whether max_iter or max_time could cut into this work, if it took four times as long."""
         return self.max_steps < steps or time.monotonic() + 4e-9 * nanoseconds > self.deadline
 
     def stopped(self, steps: NDArray | int) -> NDArray:

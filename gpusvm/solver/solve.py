@@ -21,7 +21,7 @@ from gpusvm.solver.kkt import Violation
 from gpusvm.solver.pilot import support_share
 from gpusvm.solver.problem import Batch
 from gpusvm.solver.rounds import run_rounds
-from gpusvm.solver.routes import USUAL_SUPPORT
+from gpusvm.solver.routes import USUAL_SUPPORT, Route
 from gpusvm.solver.settings import Settings
 from gpusvm.solver.state import Moves, State
 from gpusvm.solver.stopping import StoppingRule
@@ -169,29 +169,33 @@ class Descent:
 
     def _by_whole_blocks(self, state: State, rule: StoppingRule) -> bool:
         """False if rounds are the quicker, or if memory ran short."""
-        grams, resumed = self.engine.grams, bool(state.steps.any())
-        # Of a warm start, only the free variables count: the bounded seldom move again.
-        free = float(state.free_counts().sum() / len(state.beta)) if state.beta.any() else 0.0
-        support = free or self._support or USUAL_SUPPORT
-        route = grams.route(state.layout, resumed, support, lambda: self._pilot(state) or support)
-        if route.name != "rounds":
-            self.engine.release()
+        grams, route = self.engine.grams, self._route(state)
+        if route.name == "rounds":
+            grams.prepare(state.layout, route)
+            return False
+        self.engine.release()
         try:
             grams.prepare(state.layout, route)
-            if route.name != "rounds":
-                solve_whole(self.engine, route, rule)
+            solve_whole(self.engine, route, rule)
         except MemoryError:
             grams.give_up()
             return False
-        return route.name != "rounds"
+        return True
 
-    def _pilot(self, state: State) -> float | None:
-        """It needs a start at zero, and the linear term, which an active set lacks."""
-        if self._support is None and len(state.batch.linear) and not state.beta.any():
+    def _route(self, state: State) -> Route:
+        is_warm, is_active_set = state.beta.any(), not len(state.batch.linear)
+        # Of a warm start, only the free variables count: the bounded seldom move again.
+        free = float(state.free_counts().sum() / len(state.beta)) if is_warm else 0.0
+        guess = free or self._support or USUAL_SUPPORT
+
+        def pilot() -> float:
+            if self._support or is_warm or is_active_set:  # it needs zeros, and the linear term
+                return guess
             with self.settings.stage("prepare"):
                 self._support = support_share(state, self.matrix, self.settings, self._descend)
             return self._support
-        return None
+
+        return self.engine.grams.route(state.layout, bool(state.steps.any()), guess, pilot)
 
     def _descend(self, matrix: KernelMatrix, settings: Settings, state: State) -> None:
         Descent(matrix, self.evaluator, settings).run(state)

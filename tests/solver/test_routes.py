@@ -49,7 +49,7 @@ def test_joined_blocks_are_right_and_compute_each_value_once(monkeypatch):
 def test_a_pilot_finds_the_share_of_support_vectors_and_so_the_route(distance, route, monkeypatch):
     X, y = clouds(9000, 150, distance)  # more than a working set can hold
     shares, routes, pilot, prepare = [], [], solve.support_share, grams.Grams.prepare
-    monkeypatch.setattr(grams, "_LONG", 5)
+    monkeypatch.setattr(grams, "_LONG_FIT", 5)
     monkeypatch.setattr(solve, "support_share", lambda *a: shares.append(pilot(*a)) or shares[-1])
     monkeypatch.setattr(
         grams.Grams,
@@ -64,7 +64,7 @@ def test_a_pilot_finds_the_share_of_support_vectors_and_so_the_route(distance, r
 
 @pytest.mark.parametrize("limit", [{"max_iter": 10}, {"max_time": 0.01}])
 def test_a_fit_that_a_limit_will_stop_makes_no_large_gram_matrix(limit, monkeypatch):
-    monkeypatch.setattr(grams, "_LONG", 5)
+    monkeypatch.setattr(grams, "_LONG_FIT", 5)
     monkeypatch.setattr(KernelMatrix, "whole", lambda *_: pytest.fail("it made one"))
     with pytest.warns(ConvergenceWarning):
         SVC(C=10, backend="numpy", cache_size=1000, n_jobs=2, **limit).fit(*clouds(9000, 150, 0.5))
