@@ -59,6 +59,8 @@ class _BlasLimit:
             for library in self.libraries:
                 if (scope := _scope(library)) not in self.owed and (now := library.num_threads) > 1:
                     self.owed[scope] = now
+                    if scope[1] is None:  # another thread's higher limit must not keep ours out
+                        library.clear_controlling_thread(force=True)
                     if not _set(library, 1):
                         del self.owed[scope]
 

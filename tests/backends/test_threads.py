@@ -125,6 +125,15 @@ def test_a_limit_that_ends_during_ours_is_not_brought_back(elsewhere):
     assert blas_threads() == {2}
 
 
+def test_ours_holds_inside_a_higher_limit_of_another_thread(elsewhere):
+    leave = elsewhere(entered, threadpool_limits, 3, "blas")
+    with one_blas_thread():
+        assert blas_threads() == {1}
+    assert blas_threads() == {3}
+    elsewhere(leave)
+    assert blas_threads() == {2}
+
+
 def test_a_limit_that_is_set_during_ours_stays(elsewhere):
     with one_blas_thread():
         threadpool_limits(3, "blas")
