@@ -181,6 +181,7 @@ def _answer(point: Point, converged: bool, tol: float) -> _Answer:
             beta, gradient, found.threshold[0], found.gap[0], found.gap_error[0], 0, None
         )
     if converged:
+        beta = _nearer_to(normal, beta, problem)
         box = box._replace(beta=problem.bound * point.alpha)
         found = violation(box, gradient, own_error, 1, design.intercepts)
     plane = sp.csr_array(normal[None])
@@ -196,6 +197,22 @@ def _with_exact_sums(point: Point) -> NDArray:
     room = np.where(settled, 0, point.room)
     share = (problem.sums - design.sums(beta)) / (design.sums(room) + 1e-300)
     return np.asarray(beta + room * share.clip(-0.5, 0.5)[design.sides.ravel()])
+
+
+def _nearer_to(normal: NDArray, beta: NDArray, problem: Problem) -> NDArray:
+    """With a huge C, making up the sums moves Xᵀβ off w. The free variables may bring it back."""
+    design, room = problem.design, np.minimum(np.abs(beta), problem.cap - np.abs(beta))
+    free = np.flatnonzero(room > 0)
+    if design.features > _FEW_FEATURES or len(free) < design.width:
+        return beta
+
+    def lacking(beta: NDArray) -> NDArray:
+        return np.asarray(np.append(normal, problem.sums) - design.transposed_times(beta))
+
+    gram = design.gram(free, room[free])
+    change = room * design.times(np.linalg.lstsq(gram, lacking(beta))[0])
+    is_nearer = np.abs(lacking(beta + change)).max() < np.abs(lacking(beta)).max()
+    return beta + change if is_nearer and (np.abs(change) <= room / 2).all() else beta
 
 
 def _feasible(point: Point) -> NDArray:
