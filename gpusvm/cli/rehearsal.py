@@ -21,7 +21,9 @@ def rehearse() -> Iterator[str]:
     X = random.normal(size=(6000, 8))
     y, classes = np.sin(X[:, 0]) + X[:, 1] / 2, np.arange(6000) % 3 + (X[:, 0] > 0)
     words = sp.random_array((6000, 5000), density=0.002, format="csr", rng=random)
-    pixels = random.integers(256, size=(3000, 200)) * (random.random((3000, 200)) < 0.2) / 255
+    pixels = random.integers(256, size=(3000, 200)) * (random.random((3000, 200)) < 0.6) / 255
+    # Each suits another evaluator, with AVX2 and with AVX-512.
+    tables = pixels, np.tile(X, 3), random.normal(size=(1500, 200))
     with warnings.catch_warnings(action="ignore"):
         for precision, n in product(_PRECISIONS, (150, 1500, 6000)):
             _run(SVC(probability=True, precision=precision), X[:n], classes[:n])
@@ -37,11 +39,11 @@ def rehearse() -> Iterator[str]:
         yield "the solver"
 
         for dtype, precision in product(_DTYPES, _PRECISIONS):
-            for rows, kernel in product((pixels, np.tile(X, 3)), ("rbf", "poly", "laplacian")):
+            for rows, kernel in product(tables, ("rbf", "poly", "laplacian")):
                 model = SVC(
                     kernel=kernel, precision=precision, tol=1e-3 if kernel != "rbf" else 1e-6
                 )
-                _run(model, rows[:3000].astype(dtype), classes[:3000] > 1)
+                _run(model, rows[:3000].astype(dtype), classes[: len(rows[:3000])] > 1)
             gram = (X[:1500] @ X[:1500].T).astype(dtype)
             for own, rows in product((precision, "float32"), (gram, gram.T)):
                 _run(SVC(kernel="precomputed", precision=own, C=0.01), rows, classes[:1500])
