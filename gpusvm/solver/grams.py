@@ -13,7 +13,7 @@ from gpusvm.solver.routes import Estimates, Route, RouteName
 from gpusvm.solver.settings import Settings
 
 _FEW, _MOST = 0.1, 0.9  # shares of support vectors, between which the route may change
-_LONG_FIT = 20  # times the fixed cost of a descent
+_LONG_FIT = 8  # times the fixed cost of a descent
 
 
 class Grams:

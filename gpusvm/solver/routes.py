@@ -79,8 +79,9 @@ class Estimates:
         else:
             updates = _UPDATES / 2 * values * evaluator.cost * evaluator.needs_tiles
         managing = layout.problems * (inner.problem + 8 * evaluator.tile_cost)
-        managing += costs.rounds + len(layout.row_of) * inner.variable
+        managing += len(layout.row_of) * inner.variable
         managing *= self.workers  # all but one of which wait
+        managing += costs.rounds * max(2, self.workers)  # it was measured beside two
         return (
             blocks + self._tiles + updates + managing - self._steps(support, layout.sizes - members)
         )
